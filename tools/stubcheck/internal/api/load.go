@@ -161,7 +161,7 @@ func (m *Module) read(lp *packages.Package) (*Package, error) {
 	}
 	p := &Package{
 		Name: lp.Name, Path: lp.PkgPath, Dir: m.dirOf(lp.PkgPath), Types: tpkg,
-		Symbols: map[string]*Symbol{}, imports: map[string]string{},
+		Symbols: map[string]*Symbol{}, Generated: map[string]bool{}, imports: map[string]string{},
 	}
 	names := slices.Sorted(slices.Values(lp.GoFiles))
 	entries, err := os.ReadDir(filepath.Dir(names[0]))
@@ -184,6 +184,7 @@ func (m *Module) read(lp *packages.Package) (*Package, error) {
 		if i >= len(lp.GoFiles) {
 			continue
 		}
+		p.Generated[m.pos(f.Package).File] = ast.IsGenerated(f)
 		if i == 0 || f.Doc != nil {
 			p.Pos = m.pos(f.Package)
 		}

@@ -36,6 +36,8 @@ type Package struct {
 	Examples []Example
 	Symbols  map[string]*Symbol // by Symbol.Name
 
+	Generated map[string]bool // by Pos.File
+
 	imports      map[string]string // name used in the source -> import path
 	overInternal []*Decl           // types defined over an internal one that cannot be shown as opaque
 }

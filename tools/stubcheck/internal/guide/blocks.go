@@ -32,6 +32,7 @@ type blockChecker struct {
 	m           *api.Module
 	conventions source
 	out         diag.List
+	members     map[Use]Ref
 }
 
 func newBlockChecker(m *api.Module) (*blockChecker, error) {
@@ -39,19 +40,19 @@ func newBlockChecker(m *api.Module) (*blockChecker, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	c := &blockChecker{m: m, conventions: source{diag.Pos{File: conventionsFile, Line: 1}, string(data)}}
+	c := &blockChecker{m: m, members: map[Use]Ref{}, conventions: source{diag.Pos{File: conventionsFile, Line: 1}, string(data)}}
 	return c, c.checkFragment(c.conventions)
 }
 
 func (c *blockChecker) checkPage(p *Page) error {
 	var err error
 	hidden := func(n md.Node) (source, bool) {
-		raw, offset := p.rawHTML(n)
+		raw, offset := p.RawHTML(n)
 		match := hiddenComment.FindStringSubmatch(raw)
 		if match == nil {
 			return source{}, false
 		}
-		return source{p.pos(offset + len(match[1])), match[2]}, true
+		return source{p.Pos(offset + len(match[1])), match[2]}, true
 	}
 	isGo := func(n md.Node) bool {
 		block, ok := n.(*md.FencedCodeBlock)
@@ -64,7 +65,7 @@ func (c *blockChecker) checkPage(p *Page) error {
 		if !isGo(n) {
 			return
 		}
-		block := source{p.pos(n.Lines().At(0).Start), string(n.Lines().Value(p.Source))}
+		block := source{p.Pos(n.Lines().At(0).Start), string(n.Lines().Value(p.Source))}
 		if block.isFile() {
 			c.checkFile(block)
 			return
@@ -82,6 +83,7 @@ func (c *blockChecker) checkFile(block source) {
 		return
 	}
 	pkg := c.typeCheck(fset, []*ast.File{f}, func(types.Error) bool { return false })
+	c.checkBodies(fset, f)
 	if f.Name.Name == "main" && pkg.Scope().Lookup("main") == nil {
 		c.out.Addf(block.pos, "Go block does not compile: package main has no func main")
 	}
@@ -125,12 +127,21 @@ func (c *blockChecker) checkFragment(block source, scopes ...source) error {
 		}
 	}
 	c.typeCheck(fset, files, func(e types.Error) bool {
-		if strings.Contains(e.Msg, "missing function body") {
-			return e.Pos > files[0].FileEnd || block.pos.File == conventionsFile
-		}
 		return e.Soft && strings.Contains(e.Msg, "and not used")
 	})
+	if block != c.conventions {
+		c.checkBodies(fset, files[0])
+	}
 	return nil
+}
+
+// checkBodies reports functions without a body, which go/types lets pass.
+func (c *blockChecker) checkBodies(fset *token.FileSet, f *ast.File) {
+	for _, decl := range f.Decls {
+		if fn, ok := decl.(*ast.FuncDecl); ok && fn.Body == nil {
+			c.report(fset.Position(fn.Pos()), "missing function body")
+		}
+	}
 }
 
 // importName guesses the name that an import declares.
@@ -185,7 +196,9 @@ func (c *blockChecker) inferImports(f *ast.File, all []*ast.File) error {
 			decl.Specs = append(decl.Specs, &ast.ImportSpec{Path: &ast.BasicLit{ValuePos: x.Pos(), Kind: token.STRING, Value: strconv.Quote(importPath)}})
 		}
 	}
-	f.Decls = slices.Insert(f.Decls, 0, ast.Decl(decl))
+	if len(decl.Specs) > 0 {
+		f.Decls = slices.Insert(f.Decls, 0, ast.Decl(decl))
+	}
 	return nil
 }
 
@@ -209,7 +222,9 @@ func (c *blockChecker) typeCheck(fset *token.FileSet, files []*ast.File, allowed
 			c.report(fset.Position(e.Pos), e.Msg)
 		}
 	}}
-	pkg, _ := conf.Check("block", fset, files, nil) // conf.Error has seen every error
+	info := &types.Info{Selections: map[*ast.SelectorExpr]*types.Selection{}}
+	pkg, _ := conf.Check("block", fset, files, info) // conf.Error has seen every error
+	c.noteMembers(fset, info)
 	return pkg
 }
 

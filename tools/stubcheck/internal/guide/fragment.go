@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/tools/go/ast/astutil"
+
 	"github.com/cugo/cugo/tools/stubcheck/internal/diag"
 )
 
@@ -67,9 +69,11 @@ func (s source) asFile() string {
 	isDecl := func(c chunk) bool {
 		if c.first == token.FUNC {
 			// A function literal that is called is a statement.
-			expr, _ := parser.ParseExpr(s.code[c.start:c.end])
+			code := s.code[c.start:c.end]
+			expr, _ := parser.ParseExpr(code)
 			_, called := expr.(*ast.CallExpr)
-			return !called
+			_, err := parser.ParseFile(token.NewFileSet(), "", "package p\n"+code, parser.SkipObjectResolution)
+			return err == nil || !called
 		}
 		return c.first == token.IMPORT || c.first == token.TYPE || c.first == token.CONST
 	}
@@ -89,24 +93,20 @@ func (s source) asFile() string {
 	return "package block\n" + top.String()
 }
 
-// allowReturns gives the wrapper as many results as its first return statement has.
+// allowReturns turns each return statement of the wrapper into a call that takes any arguments.
 func allowReturns(fn *ast.FuncDecl) {
-	var first *ast.ReturnStmt
-	ast.Inspect(fn.Body, func(n ast.Node) bool {
-		if ret, ok := n.(*ast.ReturnStmt); ok && first == nil {
-			first = ret
+	astutil.Apply(fn.Body, func(c *astutil.Cursor) bool {
+		switch n := c.Node().(type) {
+		case *ast.FuncLit:
+			return false
+		case *ast.ReturnStmt:
+			params := &ast.FieldList{List: []*ast.Field{{Type: &ast.Ellipsis{Elt: ast.NewIdent("any")}}}}
+			sink := &ast.FuncLit{Type: &ast.FuncType{Func: n.Pos(), Params: params}, Body: &ast.BlockStmt{Lbrace: n.Pos(), Rbrace: n.Pos()}}
+			c.Replace(&ast.ExprStmt{X: &ast.CallExpr{Fun: sink, Args: n.Results, Rparen: n.End()}})
+			return false
 		}
-		_, nested := n.(*ast.FuncLit)
-		return !nested
-	})
-	if first == nil {
-		return
-	}
-	fn.Type.Results = &ast.FieldList{}
-	for range first.Results {
-		fn.Type.Results.List = append(fn.Type.Results.List, &ast.Field{Type: ast.NewIdent("any")})
-	}
-	fn.Body.List = append(fn.Body.List, &ast.ForStmt{For: fn.Body.Rbrace, Body: &ast.BlockStmt{Lbrace: fn.Body.Rbrace, Rbrace: fn.Body.Rbrace}})
+		return true
+	}, nil)
 }
 
 // topLevel returns the identifiers that f declares in the package's scope.

@@ -123,12 +123,13 @@ func (p *Page) IsGo(block *ast.FencedCodeBlock) bool {
 	return lang == "go" || lang == "golang"
 }
 
-func (p *Page) pos(offset int) diag.Pos {
+// Pos returns the line that holds a byte of the page.
+func (p *Page) Pos(offset int) diag.Pos {
 	return diag.Pos{File: p.File, Line: 1 + bytes.Count(p.Source[:max(offset, 0)], []byte("\n"))}
 }
 
-// rawHTML returns the source of an HTML block or tag, and its offset.
-func (p *Page) rawHTML(n ast.Node) (string, int) {
+// RawHTML returns the source of an HTML block or tag, and its offset.
+func (p *Page) RawHTML(n ast.Node) (string, int) {
 	switch n := n.(type) {
 	case *ast.HTMLBlock:
 		html := string(n.Lines().Value(p.Source))

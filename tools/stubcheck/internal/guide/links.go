@@ -47,11 +47,11 @@ func IsLinkAttr(key string) bool { return key == "href" || key == "src" || key =
 // attrs visits the attributes of the HTML written in the page.
 func (p *Page) attrs(visit func(pos diag.Pos, a html.Attribute)) {
 	Walk(p.Tree, func(n ast.Node) {
-		raw, offset := p.rawHTML(n)
+		raw, offset := p.RawHTML(n)
 		if raw == "" {
 			return
 		}
-		pos := p.pos(offset)
+		pos := p.Pos(offset)
 		for z := html.NewTokenizer(strings.NewReader(raw)); z.Next() != html.ErrorToken; {
 			lines := bytes.Count(z.Raw(), []byte("\n"))
 			for _, a := range z.Token().Attr {
@@ -71,9 +71,9 @@ func (p *Page) checkLinks(out *diag.List, root string) {
 	Walk(p.Tree, func(n ast.Node) {
 		switch n := n.(type) {
 		case *ast.Link:
-			check(p.pos(n.Pos()), string(n.Destination))
+			check(p.Pos(n.Pos()), string(n.Destination))
 		case *ast.Image:
-			check(p.pos(n.Pos()), string(n.Destination))
+			check(p.Pos(n.Pos()), string(n.Destination))
 		}
 	})
 	p.attrs(func(pos diag.Pos, a html.Attribute) {

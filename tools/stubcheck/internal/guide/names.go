@@ -88,7 +88,9 @@ func leadingRef(m *api.Module, w string, bare bool) (Ref, bool) {
 }
 
 // AboutGo reports whether bare names on the page are Go's.
-func (p *Page) AboutGo() bool { return !strings.HasPrefix(p.File, "python/") }
+func (p *Page) AboutGo() bool {
+	return !strings.HasPrefix(p.File, "python/") && p.File != "docs/python.md"
+}
 
 func (p *Page) checkNames(out *diag.List, m *api.Module, dropped []string) {
 	check := func(pos diag.Pos, text string, code bool) {
@@ -120,12 +122,12 @@ func (p *Page) checkNames(out *diag.List, m *api.Module, dropped []string) {
 			for adjoins(last, last.NextSibling()) {
 				last = last.NextSibling().(*ast.Text)
 			}
-			check(p.pos(n.Segment.Start), string(p.Source[n.Segment.Start:last.Segment.Stop]), n.Parent().Kind() == ast.KindCodeSpan)
+			check(p.Pos(n.Segment.Start), string(p.Source[n.Segment.Start:last.Segment.Stop]), n.Parent().Kind() == ast.KindCodeSpan)
 		case *ast.FencedCodeBlock:
 			if !p.IsGo(n) || n.Lines().Len() == 0 {
 				return
 			}
-			first := p.pos(n.Lines().At(0).Start)
+			first := p.Pos(n.Lines().At(0).Start)
 			code := string(n.Lines().Value(p.Source))
 			Scan(code, func(offset int, tok token.Token, lit string) {
 				if tok == token.COMMENT {
