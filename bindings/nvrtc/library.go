@@ -1,0 +1,112 @@
+//go:build linux && cgo && (amd64 || arm64)
+
+package nvrtc
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/cugo/cugo/internal/loader"
+)
+
+// ErrNoLibrary means that NVRTC could not be opened.
+var ErrNoLibrary = errors.New("no NVRTC library")
+
+// MissingFunctionError means that the library lacks a function.
+type MissingFunctionError struct {
+	Symbol string // the C name, such as "nvrtcGetTileIR"
+	Since  int    // the oldest CUDA known to have it, as 13020 for 13.2
+}
+
+// Error names the function and a CUDA release that has it.
+func (e *MissingFunctionError) Error() string {
+	return "the NVRTC library lacks " + e.Symbol + "; install the one from CUDA " + loader.Release(e.Since)
+}
+
+// Library is an open NVRTC. It is a small value, and safe for concurrent use.
+// Calls on the zero Library return [ErrNoLibrary].
+type Library struct{ table *table }
+
+// table holds the addresses of one library's functions.
+type table [len(functions)]uintptr
+
+func (t *table) entry(i int) uintptr {
+	if t == nil {
+		return 0
+	}
+	return t[i]
+}
+
+func (t *table) missing(i int) error {
+	if t == nil {
+		return ErrNoLibrary
+	}
+	return &functions[i]
+}
+
+var loaded struct {
+	sync.Mutex
+	library Library
+}
+
+// Load opens the file that the environment variable CUGO_LIBNVRTC names. If
+// that is unset, it tries libnvrtc.so.13 and then libnvrtc.so.12, each on the
+// library path and under CUDA_HOME, CUDA_PATH, CONDA_PREFIX and
+// /usr/local/cuda. Once it has succeeded it returns the same library again.
+// The error matches [ErrNoLibrary].
+func Load() (Library, error) {
+	loaded.Lock()
+	defer loaded.Unlock()
+	if loaded.library.table != nil {
+		return loaded.library, nil
+	}
+	var err error
+	loaded.library, err = open(candidates())
+	return loaded.library, err
+}
+
+func candidates() []string {
+	if name := os.Getenv("CUGO_LIBNVRTC"); name != "" {
+		return []string{name}
+	}
+	var names []string
+	for _, soname := range []string{"libnvrtc.so.13", "libnvrtc.so.12"} {
+		names = append(names, soname)
+		for _, root := range []string{os.Getenv("CUDA_HOME"), os.Getenv("CUDA_PATH"), os.Getenv("CONDA_PREFIX"), "/usr/local/cuda"} {
+			for _, dir := range []string{"lib64", "lib"} {
+				path := filepath.Join(root, dir, soname)
+				if _, err := os.Stat(path); root != "" && err == nil {
+					names = append(names, path)
+				}
+			}
+		}
+	}
+	return names
+}
+
+func open(names []string) (Library, error) {
+	const advice = "install the CUDA toolkit or the package cuda-nvrtc, or set CUGO_LIBNVRTC to its libnvrtc.so"
+	lookup, err := loader.Open(names...)
+	if err != nil {
+		return Library{}, fmt.Errorf("%w: %w; %s", ErrNoLibrary, err, advice)
+	}
+	if lookup("nvrtcCreateProgram") == nil {
+		return Library{}, fmt.Errorf("%w: the file has no nvrtcCreateProgram; %s", ErrNoLibrary, advice)
+	}
+	t := new(table)
+	for i := range functions {
+		t[i] = uintptr(lookup(functions[i].Symbol))
+	}
+	return Library{t}, nil
+}
+
+// Has reports whether the library has the function with this C name, and this
+// package binds it.
+func (d Library) Has(symbol string) bool {
+	i := slices.IndexFunc(functions[:], func(f MissingFunctionError) bool { return f.Symbol == symbol })
+	return i >= 0 && d.table.entry(i) != 0
+}

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"regexp"
+
+	"github.com/cugo/cugo/gen/internal/api"
+)
+
+// driverRules holds what cuda.h cannot tell. An entry that stops applying
+// stops the run. The roles that an exception can give are those of [api.Role].
+var driverRules = &api.Rules{
+	Package:  "bindings",
+	Receiver: "Driver",
+	Status:   "CUresult",
+	Prefix:   regexp.MustCompile(`^(CUDA_|CU_|CU|cu)`),
+	Macros:   regexp.MustCompile(`^CU(DA)?_`),
+	Scoped:   true,
+	Invalid:  "CUDA_ERROR_INVALID_VALUE",
+	NoMemory: "CUDA_ERROR_OUT_OF_MEMORY",
+	Reserved: []string{"Driver", "Load", "In", "Relaxed", "Has", "ErrNoDriver", "MissingFunctionError"},
+
+	Opaque: []string{
+		"CUuuid", "CUmemFabricHandle_v1", "CUipcEventHandle_v1", "CUipcMemHandle_v1", "CUmemPoolPtrExportData_v1",
+	},
+	ThreadBound: []string{
+		"cuCtxAttach", "cuCtxCreate", "cuCtxDetach", "cuCtxGetCurrent", "cuCtxPopCurrent", "cuCtxPushCurrent",
+		"cuCtxSetCurrent", "cuThreadExchangeStreamCaptureMode",
+	},
+	Arrays: map[string][]string{
+		"attributes": {"numAttributes"}, "data": {"numAttributes"}, "dataSizes": {"numAttributes"},
+		"attrs": {"numAttrs"}, "attrsIdxs": {"numAttrs"},
+		"capabilities": {"count"}, "operations": {"count"},
+		"dependencies": {"numDependencies"}, "dependencyData": {"numDependencies"},
+		"dependentNodes": {"numDependentNodes"},
+		"desc":           {"count"}, "map": {"count"}, "mapInfoList": {"count"},
+		"dptrs": {"count"}, "dsts": {"count"}, "srcs": {"count"}, "sizes": {"count"},
+		"edgeData": {"numDependencies", "numDependentNodes", "numEdges"},
+		"from":     {"numDependencies", "numEdges"}, "to": {"numDependencies", "numEdges"},
+		"extSemArray": {"numExtSems"},
+		"functions":   {"numFunctions"}, "kernels": {"numKernels"},
+		"groupParams": {"nbGroups"}, "result": {"nbGroups"},
+		"jitOptions": {"numJitOptions"}, "jitOptionsValues": {"numJitOptions"},
+		"launchParamsList": {"numDevices"},
+		"libraryOptions":   {"numLibraryOptions"}, "libraryOptionValues": {"numLibraryOptions"},
+		"nodes": {"numNodes"}, "rootNodes": {"numRootNodes"},
+		"opList":  {"numOps"},
+		"options": {"numOptions"}, "optionValues": {"numOptions"},
+		"paramArray": {"count"}, "paramsArray": {"count", "numExtSems", "numParams"},
+		"prefetchLocs": {"numPrefetchLocs"}, "prefetchLocIdxs": {"numPrefetchLocs"},
+		"resources": {"count", "nbResources"},
+	},
+	Optional: []string{"dependencyData", "edgeData", "result"},
+	Addresses: []string{
+		"addr", "extra", "globalAddress", "kernelParams", "nvSciSyncAttrList", "osHandle", "p", "ptr", "userData",
+	},
+	KeptOnError: []string{"errorIndex", "failIdx", "resultInfo", "symbolStatus"},
+
+	Exceptions: map[string]string{
+		// Pointers that the driver only reads, though they are not const.
+		"cuMemGetDefaultMemPool.location":  "ref",
+		"cuMemGetMemPool.location":         "ref",
+		"cuMemPoolGetAccess.location":      "ref",
+		"cuMemPoolImportPointer.shareData": "ref",
+		"cuMemSetMemPool.location":         "ref",
+
+		// Pointers that the driver reads and writes.
+		"cuCoredumpGetAttribute.size":            "inout",
+		"cuCoredumpGetAttributeGlobal.size":      "inout",
+		"cuCoredumpSetAttribute.size":            "inout",
+		"cuCoredumpSetAttributeGlobal.size":      "inout",
+		"cuLogsDumpToFile.iterator":              "pointer",
+		"cuLogsDumpToMemory.iterator":            "pointer",
+		"cuThreadExchangeStreamCaptureMode.mode": "inout",
+
+		"cuGraphExecUpdate_v2.resultInfo":           "out",
+		"cuMemPoolImportFromShareableHandle.handle": "address",
+		"cuTexObjectCreate.pResViewDesc":            "pointer",
+		"cuParamSetv.ptr":                           "memory",
+
+		// The driver keeps using these until the link is destroyed.
+		"cuLinkCreate_v2.numOptions":   "value",
+		"cuLinkCreate_v2.optionValues": "address",
+		"cuLinkCreate_v2.options":      "address",
+
+		// Buffers, and arrays that no parameter counts.
+		"cuDeviceGetLuid.luid":                        "sized:8",
+		"cuDeviceGetName.name":                        "textbuf:len",
+		"cuDeviceGetPCIBusId.pciBusId":                "textbuf:len",
+		"cuLogsDumpToMemory.buffer":                   "slice:size",
+		"cuTensorMapEncodeIm2col.elementStrides":      "sized:tensorRank",
+		"cuTensorMapEncodeIm2col.globalDim":           "sized:tensorRank",
+		"cuTensorMapEncodeIm2col.globalStrides":       "sized:tensorRank-1",
+		"cuTensorMapEncodeIm2col.pixelBoxLowerCorner": "sized:tensorRank-2",
+		"cuTensorMapEncodeIm2col.pixelBoxUpperCorner": "sized:tensorRank-2",
+		"cuTensorMapEncodeIm2colWide.elementStrides":  "sized:tensorRank",
+		"cuTensorMapEncodeIm2colWide.globalDim":       "sized:tensorRank",
+		"cuTensorMapEncodeIm2colWide.globalStrides":   "sized:tensorRank-1",
+		"cuTensorMapEncodeTiled.boxDim":               "sized:tensorRank",
+		"cuTensorMapEncodeTiled.elementStrides":       "sized:tensorRank",
+		"cuTensorMapEncodeTiled.globalDim":            "sized:tensorRank",
+		"cuTensorMapEncodeTiled.globalStrides":        "sized:tensorRank-1",
+		"cuTexRefGetBorderColor.pBorderColor":         "sized:4",
+		"cuTexRefSetBorderColor.pBorderColor":         "sized:4",
+
+		// Numbers that count no array.
+		"cuDeviceGetTexture1DLinearMaxWidth.numChannels":    "value",
+		"cuMipmappedArrayCreate.numMipmapLevels":            "value",
+		"cuOccupancyAvailableDynamicSMemPerBlock.numBlocks": "value",
+		"cuOccupancyMaxActiveClusters.numClusters":          "out",
+	},
+}
+
+// nvrtcRules holds what nvrtc.h cannot tell.
+var nvrtcRules = &api.Rules{
+	Package:  "nvrtc",
+	Receiver: "Library",
+	Status:   "nvrtcResult",
+	Prefix:   regexp.MustCompile(`^(NVRTC_|nvrtc)`),
+	Macros:   regexp.MustCompile(`^NVRTC_`),
+	Invalid:  "NVRTC_ERROR_INVALID_INPUT",
+	NoMemory: "NVRTC_ERROR_OUT_OF_MEMORY",
+	Reserved: []string{"Library", "Load", "Has", "ErrNoLibrary", "MissingFunctionError"},
+
+	Arrays:    map[string][]string{"headers": {"numHeaders"}, "includeNames": {"numHeaders"}, "options": {"numOptions"}},
+	Addresses: []string{"payload"},
+	Exceptions: map[string]string{
+		"nvrtcDestroyProgram.prog":              "ref",
+		"nvrtcGetCUBIN.cubin":                   "fetched:nvrtcGetCUBINSize",
+		"nvrtcGetLTOIR.LTOIR":                   "fetched:nvrtcGetLTOIRSize",
+		"nvrtcGetOptiXIR.optixir":               "fetched:nvrtcGetOptiXIRSize",
+		"nvrtcGetPTX.ptx":                       "fetched:nvrtcGetPTXSize",
+		"nvrtcGetProgramLog.log":                "fetched:nvrtcGetProgramLogSize",
+		"nvrtcGetSupportedArchs.supportedArchs": "fetched:nvrtcGetNumSupportedArchs",
+		"nvrtcGetTileIR.TileIR":                 "fetched:nvrtcGetTileIRSize",
+	},
+}

@@ -1,0 +1,3 @@
+// Package entry has a C entry point for every driver function. Each one calls
+// the Go handler that the simulator has set for it.
+package entry
