@@ -15,11 +15,11 @@ const referenceDir = "api/"
 func packageFile(p *api.Package) string { return referenceDir + p.Label() + "/index.html" }
 
 type declView struct {
-	Kind         api.Kind
-	Name, Source string
-	Code, Doc    template.HTML
-	Examples     []exampleView
-	Members      []declView
+	Kind      api.Kind
+	Name      string
+	Code, Doc template.HTML
+	Examples  []exampleView
+	Members   []declView
 }
 
 type exampleView struct {
@@ -99,13 +99,6 @@ func (b *builder) declView(p *api.Package, d *api.Decl) (declView, error) {
 		return declView{}, err
 	}
 	v := declView{Kind: d.Kind, Name: d.Name, Code: code, Doc: b.doc(p, d.Doc, 5), Examples: b.examples(p, d.Name, d.Examples)}
-	if d.Name != "" && !p.Generated[d.Pos.File] {
-		file, err := b.place(d.Pos.File)
-		if err != nil {
-			return v, err
-		}
-		v.Source = href(packageFile(p), file, fmt.Sprintf("L%d", d.Pos.Line))
-	}
 	for _, member := range d.Members {
 		mv, err := b.declView(p, member)
 		if err != nil {

@@ -41,7 +41,6 @@ func TestBuild(t *testing.T) {
 		"api/core/index.html": {
 			"Opaque: no exported fields.", `id="Options.Mode">Mode</span> <a href="#Mode">Mode</a>`, `id="Safe"`, "for &lt;people&gt;",
 			`<a href="https://pkg.go.dev/errors#Is">`, `<a href="#Stream.Close">Stream.Close</a>`, `id="example-NewStream"`, "&lt;nil&gt;",
-			`href="../../src/core/core.go.html#L23">source`,
 		},
 		"api/core/memory/index.html": {`core.<a href="../../../api/core/index.html#Stream">Stream</a>`},
 		"src/core/core.go.html":      {`<span id="L23"><span class="k">type</span> Stream`},

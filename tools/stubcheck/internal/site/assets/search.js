@@ -30,13 +30,14 @@
   }
 
   // score is 0 for no match. A binding ranks above whatever only mentions its C name.
-  function score(p, query, words) {
+  function score(p, typed, query, words) {
     if (!words.every((w) => p.all.includes(w))) return 0;
     if (p.c[0] === query || (p.binds && unversioned(p.c[0]) === query)) return p.binds ? 100 : 90;
     if (p.name === query || p.last === query || p.name.endsWith("." + query)) return 95;
     if (p.c.some((n) => n === query || unversioned(n) === query)) return p.binds ? 85 : 80;
     if (p.last.startsWith(query) || p.name.startsWith(query)) return 60;
-    if (p.c[0]?.startsWith(query)) return p.binds ? 55 : 50;
+    // Case tells cuMemAlloc… from CUmemAlloc….
+    if (p.c[0]?.startsWith(query)) return (p.binds ? 52 : 50) + (p.entry.c[0].startsWith(typed) ? 5 : 0);
     if (words.every((w) => p.name.includes(w))) return 40;
     return isProse(p.entry) ? 20 : 10;
   }
@@ -74,11 +75,12 @@
       results.replaceChildren(element("p", "", error.message));
       return show(true);
     }
-    const query = input.value.trim().toLowerCase();
+    const typed = input.value.trim();
+    const query = typed.toLowerCase();
     if (!query) return show(false);
     const words = query.split(/\s+/);
     const found = prepared
-      .map((p) => ({ p, score: score(p, query, words) }))
+      .map((p) => ({ p, score: score(p, typed, query, words) }))
       .filter((hit) => hit.score > 0)
       .sort((a, b) => b.score - a.score || weight(b.p) - weight(a.p) || a.p.name.length - b.p.name.length);
     const options = found.slice(0, limit).map(({ p: { entry } }, i) => {
@@ -87,7 +89,7 @@
       return a;
     });
     results.replaceChildren(...options);
-    if (found.length === 0) results.append(element("p", "", `Nothing matches “${input.value.trim()}”.`));
+    if (found.length === 0) results.append(element("p", "", `Nothing matches “${typed}”.`));
     if (found.length > limit) results.append(element("p", "", `${found.length - limit} more; type more to narrow them.`));
     results.dataset.query = input.value;
     show(true);
