@@ -4270,19 +4270,6 @@ func (v CoredumpGenerationFlags) String() string {
 	return loader.Unnamed("CUCoredumpGenerationFlags", int32(v))
 }
 
-// DevSmResourceSplitFlags is the enum CUdevSmResourceSplit_flags.
-type DevSmResourceSplitFlags int32
-
-// The values of [DevSmResourceSplitFlags].
-const ()
-
-// String returns the C name of v.
-func (v DevSmResourceSplitFlags) String() string {
-	switch v {
-	}
-	return loader.Unnamed("CUdevSmResourceSplit_flags", int32(v))
-}
-
 // LogLevel is the enum CUlogLevel.
 type LogLevel int32
 

@@ -141,11 +141,11 @@ func (u *StreamBatchMemOpParams) AtomicReduction() *StreamBatchMemOpParamsAtomic
 type BatchMemOpNodeParams struct {
 	_          structs.HostLayout
 	_          [0]uint64
-	Ctx        Context
-	Count      uint32
+	Ctx        Context // ctx
+	Count      uint32  // count
 	at12       [4]byte
-	ParamArray uintptr
-	Flags      uint32
+	ParamArray uintptr // paramArray
+	Flags      uint32  // flags
 	at28       [4]byte
 }
 
@@ -153,11 +153,11 @@ type BatchMemOpNodeParams struct {
 type BatchMemOpNodeParamsV2 struct {
 	_          structs.HostLayout
 	_          [0]uint64
-	Ctx        Context
-	Count      uint32
+	Ctx        Context // ctx
+	Count      uint32  // count
 	at12       [4]byte
-	ParamArray uintptr
-	Flags      uint32
+	ParamArray uintptr // paramArray
+	Flags      uint32  // flags
 	at28       [4]byte
 }
 
@@ -165,9 +165,9 @@ type BatchMemOpNodeParamsV2 struct {
 type AsyncNotificationInfo struct {
 	_    structs.HostLayout
 	_    [0]uint64
-	Type AsyncNotificationType
+	Type AsyncNotificationType // type
 	at4  [4]byte
-	Info AsyncNotificationInfoInfo
+	Info AsyncNotificationInfoInfo // info
 }
 
 // AsyncCallback is CUasyncCallback, the address of a C function.
@@ -177,16 +177,16 @@ type AsyncCallback uintptr
 type DevProp struct {
 	_                   structs.HostLayout
 	_                   [0]uint32
-	MaxThreadsPerBlock  int32
-	MaxThreadsDim       [3]int32
-	MaxGridSize         [3]int32
-	SharedMemPerBlock   int32
-	TotalConstantMemory int32
-	SimdWidth           int32
-	MemPitch            int32
-	RegsPerBlock        int32
-	ClockRate           int32
-	TextureAlign        int32
+	MaxThreadsPerBlock  int32    // maxThreadsPerBlock
+	MaxThreadsDim       [3]int32 // maxThreadsDim
+	MaxGridSize         [3]int32 // maxGridSize
+	SharedMemPerBlock   int32    // sharedMemPerBlock
+	TotalConstantMemory int32    // totalConstantMemory
+	SimdWidth           int32    // SIMDWidth
+	MemPitch            int32    // memPitch
+	RegsPerBlock        int32    // regsPerBlock
+	ClockRate           int32    // clockRate
+	TextureAlign        int32    // textureAlign
 }
 
 // LinkState is the handle CUlinkState.
@@ -199,11 +199,11 @@ type HostFn uintptr
 type AccessPolicyWindow struct {
 	_        structs.HostLayout
 	_        [0]uint64
-	BasePtr  uintptr
-	NumBytes uint64
-	HitRatio float32
-	HitProp  AccessProperty
-	MissProp AccessProperty
+	BasePtr  uintptr        // base_ptr
+	NumBytes uint64         // num_bytes
+	HitRatio float32        // hitRatio
+	HitProp  AccessProperty // hitProp
+	MissProp AccessProperty // missProp
 	at28     [4]byte
 }
 
@@ -211,97 +211,97 @@ type AccessPolicyWindow struct {
 type KernelNodeParamsV1 struct {
 	_              structs.HostLayout
 	_              [0]uint64
-	Func           Function
-	GridDimX       uint32
-	GridDimY       uint32
-	GridDimZ       uint32
-	BlockDimX      uint32
-	BlockDimY      uint32
-	BlockDimZ      uint32
-	SharedMemBytes uint32
+	Func           Function // func
+	GridDimX       uint32   // gridDimX
+	GridDimY       uint32   // gridDimY
+	GridDimZ       uint32   // gridDimZ
+	BlockDimX      uint32   // blockDimX
+	BlockDimY      uint32   // blockDimY
+	BlockDimZ      uint32   // blockDimZ
+	SharedMemBytes uint32   // sharedMemBytes
 	at36           [4]byte
-	KernelParams   uintptr
-	Extra          uintptr
+	KernelParams   uintptr // kernelParams
+	Extra          uintptr // extra
 }
 
 // KernelNodeParams is CUDA_KERNEL_NODE_PARAMS_v2.
 type KernelNodeParams struct {
 	_              structs.HostLayout
 	_              [0]uint64
-	Func           Function
-	GridDimX       uint32
-	GridDimY       uint32
-	GridDimZ       uint32
-	BlockDimX      uint32
-	BlockDimY      uint32
-	BlockDimZ      uint32
-	SharedMemBytes uint32
+	Func           Function // func
+	GridDimX       uint32   // gridDimX
+	GridDimY       uint32   // gridDimY
+	GridDimZ       uint32   // gridDimZ
+	BlockDimX      uint32   // blockDimX
+	BlockDimY      uint32   // blockDimY
+	BlockDimZ      uint32   // blockDimZ
+	SharedMemBytes uint32   // sharedMemBytes
 	at36           [4]byte
-	KernelParams   uintptr
-	Extra          uintptr
-	Kern           Kernel
-	Ctx            Context
+	KernelParams   uintptr // kernelParams
+	Extra          uintptr // extra
+	Kern           Kernel  // kern
+	Ctx            Context // ctx
 }
 
 // KernelNodeParamsV3 is CUDA_KERNEL_NODE_PARAMS_v3.
 type KernelNodeParamsV3 struct {
 	_              structs.HostLayout
 	_              [0]uint64
-	Func           Function
-	GridDimX       uint32
-	GridDimY       uint32
-	GridDimZ       uint32
-	BlockDimX      uint32
-	BlockDimY      uint32
-	BlockDimZ      uint32
-	SharedMemBytes uint32
+	Func           Function // func
+	GridDimX       uint32   // gridDimX
+	GridDimY       uint32   // gridDimY
+	GridDimZ       uint32   // gridDimZ
+	BlockDimX      uint32   // blockDimX
+	BlockDimY      uint32   // blockDimY
+	BlockDimZ      uint32   // blockDimZ
+	SharedMemBytes uint32   // sharedMemBytes
 	at36           [4]byte
-	KernelParams   uintptr
-	Extra          uintptr
-	Kern           Kernel
-	Ctx            Context
+	KernelParams   uintptr // kernelParams
+	Extra          uintptr // extra
+	Kern           Kernel  // kern
+	Ctx            Context // ctx
 }
 
 // MemsetNodeParams is CUDA_MEMSET_NODE_PARAMS_v1.
 type MemsetNodeParams struct {
 	_           structs.HostLayout
 	_           [0]uint64
-	Dst         DevicePtr
-	Pitch       uint64
-	Value       uint32
-	ElementSize uint32
-	Width       uint64
-	Height      uint64
+	Dst         DevicePtr // dst
+	Pitch       uint64    // pitch
+	Value       uint32    // value
+	ElementSize uint32    // elementSize
+	Width       uint64    // width
+	Height      uint64    // height
 }
 
 // MemsetNodeParamsV2 is CUDA_MEMSET_NODE_PARAMS_v2.
 type MemsetNodeParamsV2 struct {
 	_           structs.HostLayout
 	_           [0]uint64
-	Dst         DevicePtr
-	Pitch       uint64
-	Value       uint32
-	ElementSize uint32
-	Width       uint64
-	Height      uint64
-	Ctx         Context
+	Dst         DevicePtr // dst
+	Pitch       uint64    // pitch
+	Value       uint32    // value
+	ElementSize uint32    // elementSize
+	Width       uint64    // width
+	Height      uint64    // height
+	Ctx         Context   // ctx
 }
 
 // HostNodeParams is CUDA_HOST_NODE_PARAMS_v1.
 type HostNodeParams struct {
 	_        structs.HostLayout
 	_        [0]uint64
-	Fn       HostFn
-	UserData uintptr
+	Fn       HostFn  // fn
+	UserData uintptr // userData
 }
 
 // HostNodeParamsV2 is CUDA_HOST_NODE_PARAMS_v2.
 type HostNodeParamsV2 struct {
 	_        structs.HostLayout
 	_        [0]uint64
-	Fn       HostFn
-	UserData uintptr
-	SyncMode uint32
+	Fn       HostFn  // fn
+	UserData uintptr // userData
+	SyncMode uint32  // syncMode
 	at20     [4]byte
 }
 
@@ -309,20 +309,20 @@ type HostNodeParamsV2 struct {
 type ConditionalNodeParams struct {
 	_          structs.HostLayout
 	_          [0]uint64
-	Handle     GraphConditionalHandle
-	Type       GraphConditionalNodeType
-	Size       uint32
-	PhGraphOut uintptr
-	Ctx        Context
+	Handle     GraphConditionalHandle   // handle
+	Type       GraphConditionalNodeType // type
+	Size       uint32                   // size
+	PhGraphOut uintptr                  // phGraph_out
+	Ctx        Context                  // ctx
 }
 
 // GraphEdgeData is CUgraphEdgeData.
 type GraphEdgeData struct {
 	_        structs.HostLayout
 	_        [0]uint8
-	FromPort uint8
-	ToPort   uint8
-	Type     uint8
+	FromPort uint8 // from_port
+	ToPort   uint8 // to_port
+	Type     uint8 // type
 	at3      [5]byte
 }
 
@@ -330,10 +330,10 @@ type GraphEdgeData struct {
 type GraphInstantiateParams struct {
 	_             structs.HostLayout
 	_             [0]uint64
-	Flags         uint64
-	HUploadStream Stream
-	HErrNodeOut   GraphNode
-	ResultOut     GraphInstantiateResult
+	Flags         uint64                 // flags
+	HUploadStream Stream                 // hUploadStream
+	HErrNodeOut   GraphNode              // hErrNode_out
+	ResultOut     GraphInstantiateResult // result_out
 	at28          [4]byte
 }
 
@@ -341,8 +341,8 @@ type GraphInstantiateParams struct {
 type LaunchMemSyncDomainMap struct {
 	_       structs.HostLayout
 	_       [0]uint8
-	Default uint8
-	Remote  uint8
+	Default uint8 // default_
+	Remote  uint8 // remote
 }
 
 // LaunchAttributeValue is CUlaunchAttributeValue.
@@ -444,26 +444,26 @@ func (u *LaunchAttributeValue) SharedMemoryMode() *SharedMemoryMode {
 type LaunchAttribute struct {
 	_     structs.HostLayout
 	_     [0]uint64
-	ID    LaunchAttributeID
+	ID    LaunchAttributeID // id
 	at4   [4]byte
-	Value LaunchAttributeValue
+	Value LaunchAttributeValue // value
 }
 
 // LaunchConfig is CUlaunchConfig.
 type LaunchConfig struct {
 	_              structs.HostLayout
 	_              [0]uint64
-	GridDimX       uint32
-	GridDimY       uint32
-	GridDimZ       uint32
-	BlockDimX      uint32
-	BlockDimY      uint32
-	BlockDimZ      uint32
-	SharedMemBytes uint32
+	GridDimX       uint32 // gridDimX
+	GridDimY       uint32 // gridDimY
+	GridDimZ       uint32 // gridDimZ
+	BlockDimX      uint32 // blockDimX
+	BlockDimY      uint32 // blockDimY
+	BlockDimZ      uint32 // blockDimZ
+	SharedMemBytes uint32 // sharedMemBytes
 	at28           [4]byte
-	HStream        Stream
-	Attrs          uintptr
-	NumAttrs       uint32
+	HStream        Stream  // hStream
+	Attrs          uintptr // attrs
+	NumAttrs       uint32  // numAttrs
 	at52           [4]byte
 }
 
@@ -485,15 +485,15 @@ type StreamAttrValue = LaunchAttributeValue
 type ExecAffinitySmCount struct {
 	_   structs.HostLayout
 	_   [0]uint32
-	Val uint32
+	Val uint32 // val
 }
 
 // ExecAffinityParam is CUexecAffinityParam_v1.
 type ExecAffinityParam struct {
 	_     structs.HostLayout
 	_     [0]uint32
-	Type  ExecAffinityType
-	Param ExecAffinityParamParam
+	Type  ExecAffinityType       // type
+	Param ExecAffinityParamParam // param
 }
 
 // LibraryHostUniversalFunctionAndDataTable is
@@ -501,10 +501,10 @@ type ExecAffinityParam struct {
 type LibraryHostUniversalFunctionAndDataTable struct {
 	_                  structs.HostLayout
 	_                  [0]uint64
-	FunctionTable      uintptr
-	FunctionWindowSize uint64
-	DataTable          uintptr
-	DataWindowSize     uint64
+	FunctionTable      uintptr // functionTable
+	FunctionWindowSize uint64  // functionWindowSize
+	DataTable          uintptr // dataTable
+	DataWindowSize     uint64  // dataWindowSize
 }
 
 // StreamCallback is CUstreamCallback, the address of a C function.
@@ -517,122 +517,122 @@ type OccupancyB2DSize uintptr
 type Memcpy2D struct {
 	_             structs.HostLayout
 	_             [0]uint64
-	SrcXInBytes   uint64
-	SrcY          uint64
-	SrcMemoryType MemoryType
+	SrcXInBytes   uint64     // srcXInBytes
+	SrcY          uint64     // srcY
+	SrcMemoryType MemoryType // srcMemoryType
 	at20          [4]byte
-	SrcHost       uintptr
-	SrcDevice     DevicePtr
-	SrcArray      Array
-	SrcPitch      uint64
-	DstXInBytes   uint64
-	DstY          uint64
-	DstMemoryType MemoryType
+	SrcHost       uintptr    // srcHost
+	SrcDevice     DevicePtr  // srcDevice
+	SrcArray      Array      // srcArray
+	SrcPitch      uint64     // srcPitch
+	DstXInBytes   uint64     // dstXInBytes
+	DstY          uint64     // dstY
+	DstMemoryType MemoryType // dstMemoryType
 	at76          [4]byte
-	DstHost       uintptr
-	DstDevice     DevicePtr
-	DstArray      Array
-	DstPitch      uint64
-	WidthInBytes  uint64
-	Height        uint64
+	DstHost       uintptr   // dstHost
+	DstDevice     DevicePtr // dstDevice
+	DstArray      Array     // dstArray
+	DstPitch      uint64    // dstPitch
+	WidthInBytes  uint64    // WidthInBytes
+	Height        uint64    // Height
 }
 
 // Memcpy3D is CUDA_MEMCPY3D_v2.
 type Memcpy3D struct {
 	_             structs.HostLayout
 	_             [0]uint64
-	SrcXInBytes   uint64
-	SrcY          uint64
-	SrcZ          uint64
-	SrcLod        uint64
-	SrcMemoryType MemoryType
+	SrcXInBytes   uint64     // srcXInBytes
+	SrcY          uint64     // srcY
+	SrcZ          uint64     // srcZ
+	SrcLod        uint64     // srcLOD
+	SrcMemoryType MemoryType // srcMemoryType
 	at36          [4]byte
-	SrcHost       uintptr
-	SrcDevice     DevicePtr
-	SrcArray      Array
+	SrcHost       uintptr   // srcHost
+	SrcDevice     DevicePtr // srcDevice
+	SrcArray      Array     // srcArray
 	at64          [8]byte
-	SrcPitch      uint64
-	SrcHeight     uint64
-	DstXInBytes   uint64
-	DstY          uint64
-	DstZ          uint64
-	DstLod        uint64
-	DstMemoryType MemoryType
+	SrcPitch      uint64     // srcPitch
+	SrcHeight     uint64     // srcHeight
+	DstXInBytes   uint64     // dstXInBytes
+	DstY          uint64     // dstY
+	DstZ          uint64     // dstZ
+	DstLod        uint64     // dstLOD
+	DstMemoryType MemoryType // dstMemoryType
 	at124         [4]byte
-	DstHost       uintptr
-	DstDevice     DevicePtr
-	DstArray      Array
+	DstHost       uintptr   // dstHost
+	DstDevice     DevicePtr // dstDevice
+	DstArray      Array     // dstArray
 	at152         [8]byte
-	DstPitch      uint64
-	DstHeight     uint64
-	WidthInBytes  uint64
-	Height        uint64
-	Depth         uint64
+	DstPitch      uint64 // dstPitch
+	DstHeight     uint64 // dstHeight
+	WidthInBytes  uint64 // WidthInBytes
+	Height        uint64 // Height
+	Depth         uint64 // Depth
 }
 
 // Memcpy3DPeer is CUDA_MEMCPY3D_PEER_v1.
 type Memcpy3DPeer struct {
 	_             structs.HostLayout
 	_             [0]uint64
-	SrcXInBytes   uint64
-	SrcY          uint64
-	SrcZ          uint64
-	SrcLod        uint64
-	SrcMemoryType MemoryType
+	SrcXInBytes   uint64     // srcXInBytes
+	SrcY          uint64     // srcY
+	SrcZ          uint64     // srcZ
+	SrcLod        uint64     // srcLOD
+	SrcMemoryType MemoryType // srcMemoryType
 	at36          [4]byte
-	SrcHost       uintptr
-	SrcDevice     DevicePtr
-	SrcArray      Array
-	SrcContext    Context
-	SrcPitch      uint64
-	SrcHeight     uint64
-	DstXInBytes   uint64
-	DstY          uint64
-	DstZ          uint64
-	DstLod        uint64
-	DstMemoryType MemoryType
+	SrcHost       uintptr    // srcHost
+	SrcDevice     DevicePtr  // srcDevice
+	SrcArray      Array      // srcArray
+	SrcContext    Context    // srcContext
+	SrcPitch      uint64     // srcPitch
+	SrcHeight     uint64     // srcHeight
+	DstXInBytes   uint64     // dstXInBytes
+	DstY          uint64     // dstY
+	DstZ          uint64     // dstZ
+	DstLod        uint64     // dstLOD
+	DstMemoryType MemoryType // dstMemoryType
 	at124         [4]byte
-	DstHost       uintptr
-	DstDevice     DevicePtr
-	DstArray      Array
-	DstContext    Context
-	DstPitch      uint64
-	DstHeight     uint64
-	WidthInBytes  uint64
-	Height        uint64
-	Depth         uint64
+	DstHost       uintptr   // dstHost
+	DstDevice     DevicePtr // dstDevice
+	DstArray      Array     // dstArray
+	DstContext    Context   // dstContext
+	DstPitch      uint64    // dstPitch
+	DstHeight     uint64    // dstHeight
+	WidthInBytes  uint64    // WidthInBytes
+	Height        uint64    // Height
+	Depth         uint64    // Depth
 }
 
 // MemcpyNodeParams is CUDA_MEMCPY_NODE_PARAMS.
 type MemcpyNodeParams struct {
 	_          structs.HostLayout
 	_          [0]uint64
-	Flags      int32
+	Flags      int32 // flags
 	at4        [4]byte
-	CopyCtx    Context
-	CopyParams Memcpy3D
+	CopyCtx    Context  // copyCtx
+	CopyParams Memcpy3D // copyParams
 }
 
 // ArrayDescriptor is CUDA_ARRAY_DESCRIPTOR_v2.
 type ArrayDescriptor struct {
 	_           structs.HostLayout
 	_           [0]uint64
-	Width       uint64
-	Height      uint64
-	Format      ArrayFormat
-	NumChannels uint32
+	Width       uint64      // Width
+	Height      uint64      // Height
+	Format      ArrayFormat // Format
+	NumChannels uint32      // NumChannels
 }
 
 // Array3DDescriptor is CUDA_ARRAY3D_DESCRIPTOR_v2.
 type Array3DDescriptor struct {
 	_           structs.HostLayout
 	_           [0]uint64
-	Width       uint64
-	Height      uint64
-	Depth       uint64
-	Format      ArrayFormat
-	NumChannels uint32
-	Flags       uint32
+	Width       uint64      // Width
+	Height      uint64      // Height
+	Depth       uint64      // Depth
+	Format      ArrayFormat // Format
+	NumChannels uint32      // NumChannels
+	Flags       uint32      // Flags
 	at36        [4]byte
 }
 
@@ -640,10 +640,10 @@ type Array3DDescriptor struct {
 type ArraySparseProperties struct {
 	_                 structs.HostLayout
 	_                 [0]uint64
-	TileExtent        ArraySparsePropertiesTileExtent
-	MiptailFirstLevel uint32
-	MiptailSize       uint64
-	Flags             uint32
+	TileExtent        ArraySparsePropertiesTileExtent // tileExtent
+	MiptailFirstLevel uint32                          // miptailFirstLevel
+	MiptailSize       uint64                          // miptailSize
+	Flags             uint32                          // flags
 	at28              [20]byte
 }
 
@@ -651,8 +651,8 @@ type ArraySparseProperties struct {
 type ArrayMemoryRequirements struct {
 	_         structs.HostLayout
 	_         [0]uint64
-	Size      uint64
-	Alignment uint64
+	Size      uint64 // size
+	Alignment uint64 // alignment
 	at16      [16]byte
 }
 
@@ -660,10 +660,10 @@ type ArrayMemoryRequirements struct {
 type ResourceDesc struct {
 	_       structs.HostLayout
 	_       [0]uint64
-	ResType ResourceType
+	ResType ResourceType // resType
 	at4     [4]byte
-	Res     ResourceDescRes
-	Flags   uint32
+	Res     ResourceDescRes // res
+	Flags   uint32          // flags
 	at140   [4]byte
 }
 
@@ -671,15 +671,15 @@ type ResourceDesc struct {
 type TextureDesc struct {
 	_                   structs.HostLayout
 	_                   [0]uint32
-	AddressMode         [3]AddressMode
-	FilterMode          FilterMode
-	Flags               uint32
-	MaxAnisotropy       uint32
-	MipmapFilterMode    FilterMode
-	MipmapLevelBias     float32
-	MinMipmapLevelClamp float32
-	MaxMipmapLevelClamp float32
-	BorderColor         [4]float32
+	AddressMode         [3]AddressMode // addressMode
+	FilterMode          FilterMode     // filterMode
+	Flags               uint32         // flags
+	MaxAnisotropy       uint32         // maxAnisotropy
+	MipmapFilterMode    FilterMode     // mipmapFilterMode
+	MipmapLevelBias     float32        // mipmapLevelBias
+	MinMipmapLevelClamp float32        // minMipmapLevelClamp
+	MaxMipmapLevelClamp float32        // maxMipmapLevelClamp
+	BorderColor         [4]float32     // borderColor
 	at56                [48]byte
 }
 
@@ -687,15 +687,15 @@ type TextureDesc struct {
 type ResourceViewDesc struct {
 	_                structs.HostLayout
 	_                [0]uint64
-	Format           ResourceViewFormat
+	Format           ResourceViewFormat // format
 	at4              [4]byte
-	Width            uint64
-	Height           uint64
-	Depth            uint64
-	FirstMipmapLevel uint32
-	LastMipmapLevel  uint32
-	FirstLayer       uint32
-	LastLayer        uint32
+	Width            uint64 // width
+	Height           uint64 // height
+	Depth            uint64 // depth
+	FirstMipmapLevel uint32 // firstMipmapLevel
+	LastMipmapLevel  uint32 // lastMipmapLevel
+	FirstLayer       uint32 // firstLayer
+	LastLayer        uint32 // lastLayer
 	at48             [64]byte
 }
 
@@ -717,8 +717,8 @@ func NewTensorMap() *TensorMap {
 type PointerAttributeP2PTokens struct {
 	_            structs.HostLayout
 	_            [0]uint64
-	P2PToken     uint64
-	VaSpaceToken uint32
+	P2PToken     uint64 // p2pToken
+	VaSpaceToken uint32 // vaSpaceToken
 	at12         [4]byte
 }
 
@@ -726,28 +726,28 @@ type PointerAttributeP2PTokens struct {
 type LaunchParams struct {
 	_              structs.HostLayout
 	_              [0]uint64
-	Function       Function
-	GridDimX       uint32
-	GridDimY       uint32
-	GridDimZ       uint32
-	BlockDimX      uint32
-	BlockDimY      uint32
-	BlockDimZ      uint32
-	SharedMemBytes uint32
+	Function       Function // function
+	GridDimX       uint32   // gridDimX
+	GridDimY       uint32   // gridDimY
+	GridDimZ       uint32   // gridDimZ
+	BlockDimX      uint32   // blockDimX
+	BlockDimY      uint32   // blockDimY
+	BlockDimZ      uint32   // blockDimZ
+	SharedMemBytes uint32   // sharedMemBytes
 	at36           [4]byte
-	HStream        Stream
-	KernelParams   uintptr
+	HStream        Stream  // hStream
+	KernelParams   uintptr // kernelParams
 }
 
 // ExternalMemoryHandleDesc is CUDA_EXTERNAL_MEMORY_HANDLE_DESC_v1.
 type ExternalMemoryHandleDesc struct {
 	_      structs.HostLayout
 	_      [0]uint64
-	Type   ExternalMemoryHandleType
+	Type   ExternalMemoryHandleType // type
 	at4    [4]byte
-	Handle ExternalMemoryHandleDescHandle
-	Size   uint64
-	Flags  uint32
+	Handle ExternalMemoryHandleDescHandle // handle
+	Size   uint64                         // size
+	Flags  uint32                         // flags
 	at36   [68]byte
 }
 
@@ -755,9 +755,9 @@ type ExternalMemoryHandleDesc struct {
 type ExternalMemoryBufferDesc struct {
 	_      structs.HostLayout
 	_      [0]uint64
-	Offset uint64
-	Size   uint64
-	Flags  uint32
+	Offset uint64 // offset
+	Size   uint64 // size
+	Flags  uint32 // flags
 	at20   [68]byte
 }
 
@@ -766,9 +766,9 @@ type ExternalMemoryBufferDesc struct {
 type ExternalMemoryMipmappedArrayDesc struct {
 	_         structs.HostLayout
 	_         [0]uint64
-	Offset    uint64
-	ArrayDesc Array3DDescriptor
-	NumLevels uint32
+	Offset    uint64            // offset
+	ArrayDesc Array3DDescriptor // arrayDesc
+	NumLevels uint32            // numLevels
 	at52      [68]byte
 }
 
@@ -776,10 +776,10 @@ type ExternalMemoryMipmappedArrayDesc struct {
 type ExternalSemaphoreHandleDesc struct {
 	_      structs.HostLayout
 	_      [0]uint64
-	Type   ExternalSemaphoreHandleType
+	Type   ExternalSemaphoreHandleType // type
 	at4    [4]byte
-	Handle ExternalSemaphoreHandleDescHandle
-	Flags  uint32
+	Handle ExternalSemaphoreHandleDescHandle // handle
+	Flags  uint32                            // flags
 	at28   [68]byte
 }
 
@@ -787,8 +787,8 @@ type ExternalSemaphoreHandleDesc struct {
 type ExternalSemaphoreSignalParams struct {
 	_      structs.HostLayout
 	_      [0]uint64
-	Params ExternalSemaphoreSignalParamsParams
-	Flags  uint32
+	Params ExternalSemaphoreSignalParamsParams // params
+	Flags  uint32                              // flags
 	at76   [68]byte
 }
 
@@ -796,8 +796,8 @@ type ExternalSemaphoreSignalParams struct {
 type ExternalSemaphoreWaitParams struct {
 	_      structs.HostLayout
 	_      [0]uint64
-	Params ExternalSemaphoreWaitParamsParams
-	Flags  uint32
+	Params ExternalSemaphoreWaitParamsParams // params
+	Flags  uint32                            // flags
 	at76   [68]byte
 }
 
@@ -805,9 +805,9 @@ type ExternalSemaphoreWaitParams struct {
 type ExtSemSignalNodeParams struct {
 	_           structs.HostLayout
 	_           [0]uint64
-	ExtSemArray uintptr
-	ParamsArray uintptr
-	NumExtSems  uint32
+	ExtSemArray uintptr // extSemArray
+	ParamsArray uintptr // paramsArray
+	NumExtSems  uint32  // numExtSems
 	at20        [4]byte
 }
 
@@ -815,9 +815,9 @@ type ExtSemSignalNodeParams struct {
 type ExtSemSignalNodeParamsV2 struct {
 	_           structs.HostLayout
 	_           [0]uint64
-	ExtSemArray uintptr
-	ParamsArray uintptr
-	NumExtSems  uint32
+	ExtSemArray uintptr // extSemArray
+	ParamsArray uintptr // paramsArray
+	NumExtSems  uint32  // numExtSems
 	at20        [4]byte
 }
 
@@ -825,9 +825,9 @@ type ExtSemSignalNodeParamsV2 struct {
 type ExtSemWaitNodeParams struct {
 	_           structs.HostLayout
 	_           [0]uint64
-	ExtSemArray uintptr
-	ParamsArray uintptr
-	NumExtSems  uint32
+	ExtSemArray uintptr // extSemArray
+	ParamsArray uintptr // paramsArray
+	NumExtSems  uint32  // numExtSems
 	at20        [4]byte
 }
 
@@ -835,9 +835,9 @@ type ExtSemWaitNodeParams struct {
 type ExtSemWaitNodeParamsV2 struct {
 	_           structs.HostLayout
 	_           [0]uint64
-	ExtSemArray uintptr
-	ParamsArray uintptr
-	NumExtSems  uint32
+	ExtSemArray uintptr // extSemArray
+	ParamsArray uintptr // paramsArray
+	NumExtSems  uint32  // numExtSems
 	at20        [4]byte
 }
 
@@ -848,18 +848,18 @@ type MemGenericAllocationHandle uint64
 type ArrayMapInfo struct {
 	_                structs.HostLayout
 	_                [0]uint64
-	ResourceType     ResourceType
+	ResourceType     ResourceType // resourceType
 	at4              [4]byte
-	Resource         ArrayMapInfoResource
-	SubresourceType  ArraySparseSubresourceType
+	Resource         ArrayMapInfoResource       // resource
+	SubresourceType  ArraySparseSubresourceType // subresourceType
 	at20             [4]byte
-	Subresource      ArrayMapInfoSubresource
-	MemOperationType MemOperationType
-	MemHandleType    MemHandleType
-	MemHandle        ArrayMapInfoMemHandle
-	Offset           uint64
-	DeviceBitMask    uint32
-	Flags            uint32
+	Subresource      ArrayMapInfoSubresource // subresource
+	MemOperationType MemOperationType        // memOperationType
+	MemHandleType    MemHandleType           // memHandleType
+	MemHandle        ArrayMapInfoMemHandle   // memHandle
+	Offset           uint64                  // offset
+	DeviceBitMask    uint32                  // deviceBitMask
+	Flags            uint32                  // flags
 	at88             [8]byte
 }
 
@@ -867,60 +867,60 @@ type ArrayMapInfo struct {
 type MemLocation struct {
 	_    structs.HostLayout
 	_    [0]uint32
-	Type MemLocationType
-	ID   int32
+	Type MemLocationType // type
+	ID   int32           // id
 }
 
 // MemAllocationProp is CUmemAllocationProp_v1.
 type MemAllocationProp struct {
 	_                    structs.HostLayout
 	_                    [0]uint64
-	Type                 MemAllocationType
-	RequestedHandleTypes MemAllocationHandleType
-	Location             MemLocation
-	Win32HandleMetaData  uintptr
-	AllocFlags           MemAllocationPropAllocFlags
+	Type                 MemAllocationType           // type
+	RequestedHandleTypes MemAllocationHandleType     // requestedHandleTypes
+	Location             MemLocation                 // location
+	Win32HandleMetaData  uintptr                     // win32HandleMetaData
+	AllocFlags           MemAllocationPropAllocFlags // allocFlags
 }
 
 // MulticastObjectProp is CUmulticastObjectProp_v1.
 type MulticastObjectProp struct {
 	_           structs.HostLayout
 	_           [0]uint64
-	NumDevices  uint32
+	NumDevices  uint32 // numDevices
 	at4         [4]byte
-	Size        uint64
-	HandleTypes uint64
-	Flags       uint64
+	Size        uint64 // size
+	HandleTypes uint64 // handleTypes
+	Flags       uint64 // flags
 }
 
 // MemAccessDesc is CUmemAccessDesc_v1.
 type MemAccessDesc struct {
 	_        structs.HostLayout
 	_        [0]uint32
-	Location MemLocation
-	Flags    MemAccessFlags
+	Location MemLocation    // location
+	Flags    MemAccessFlags // flags
 }
 
 // GraphExecUpdateResultInfo is CUgraphExecUpdateResultInfo_v1.
 type GraphExecUpdateResultInfo struct {
 	_             structs.HostLayout
 	_             [0]uint64
-	Result        GraphExecUpdateResult
+	Result        GraphExecUpdateResult // result
 	at4           [4]byte
-	ErrorNode     GraphNode
-	ErrorFromNode GraphNode
+	ErrorNode     GraphNode // errorNode
+	ErrorFromNode GraphNode // errorFromNode
 }
 
 // MemPoolProps is CUmemPoolProps_v1.
 type MemPoolProps struct {
 	_                       structs.HostLayout
 	_                       [0]uint64
-	AllocType               MemAllocationType
-	HandleTypes             MemAllocationHandleType
-	Location                MemLocation
-	Win32SecurityAttributes uintptr
-	MaxSize                 uint64
-	Usage                   uint16
+	AllocType               MemAllocationType       // allocType
+	HandleTypes             MemAllocationHandleType // handleTypes
+	Location                MemLocation             // location
+	Win32SecurityAttributes uintptr                 // win32SecurityAttributes
+	MaxSize                 uint64                  // maxSize
+	Usage                   uint16                  // usage
 	at34                    [54]byte
 }
 
@@ -931,37 +931,37 @@ type MemPoolPtrExportData [64]byte
 type MemAllocNodeParams struct {
 	_               structs.HostLayout
 	_               [0]uint64
-	PoolProps       MemPoolProps
-	AccessDescs     uintptr
-	AccessDescCount uint64
-	Bytesize        uint64
-	Dptr            DevicePtr
+	PoolProps       MemPoolProps // poolProps
+	AccessDescs     uintptr      // accessDescs
+	AccessDescCount uint64       // accessDescCount
+	Bytesize        uint64       // bytesize
+	Dptr            DevicePtr    // dptr
 }
 
 // MemAllocNodeParamsV2 is CUDA_MEM_ALLOC_NODE_PARAMS_v2.
 type MemAllocNodeParamsV2 struct {
 	_               structs.HostLayout
 	_               [0]uint64
-	PoolProps       MemPoolProps
-	AccessDescs     uintptr
-	AccessDescCount uint64
-	Bytesize        uint64
-	Dptr            DevicePtr
+	PoolProps       MemPoolProps // poolProps
+	AccessDescs     uintptr      // accessDescs
+	AccessDescCount uint64       // accessDescCount
+	Bytesize        uint64       // bytesize
+	Dptr            DevicePtr    // dptr
 }
 
 // MemFreeNodeParams is CUDA_MEM_FREE_NODE_PARAMS.
 type MemFreeNodeParams struct {
 	_    structs.HostLayout
 	_    [0]uint64
-	Dptr DevicePtr
+	Dptr DevicePtr // dptr
 }
 
 // ChildGraphNodeParams is CUDA_CHILD_GRAPH_NODE_PARAMS.
 type ChildGraphNodeParams struct {
 	_         structs.HostLayout
 	_         [0]uint64
-	Graph     Graph
-	Ownership GraphChildGraphNodeOwnership
+	Graph     Graph                        // graph
+	Ownership GraphChildGraphNodeOwnership // ownership
 	at12      [4]byte
 }
 
@@ -969,14 +969,14 @@ type ChildGraphNodeParams struct {
 type EventRecordNodeParams struct {
 	_     structs.HostLayout
 	_     [0]uint64
-	Event Event
+	Event Event // event
 }
 
 // EventWaitNodeParams is CUDA_EVENT_WAIT_NODE_PARAMS.
 type EventWaitNodeParams struct {
 	_     structs.HostLayout
 	_     [0]uint64
-	Event Event
+	Event Event // event
 }
 
 // GraphNodeParams is CUgraphNodeParams.
@@ -984,7 +984,7 @@ type EventWaitNodeParams struct {
 type GraphNodeParams struct {
 	_    structs.HostLayout
 	_    [0]uint64
-	Type GraphNodeType
+	Type GraphNodeType // type
 	at4  [252]byte
 }
 
@@ -1063,10 +1063,10 @@ type DevResourceDesc uintptr
 type DevSmResource struct {
 	_                      structs.HostLayout
 	_                      [0]uint32
-	SmCount                uint32
-	MinSmPartitionSize     uint32
-	SmCoscheduledAlignment uint32
-	Flags                  uint32
+	SmCount                uint32 // smCount
+	MinSmPartitionSize     uint32 // minSmPartitionSize
+	SmCoscheduledAlignment uint32 // smCoscheduledAlignment
+	Flags                  uint32 // flags
 }
 
 // DevResource is CUdevResource_v1.
@@ -1074,9 +1074,9 @@ type DevSmResource struct {
 type DevResource struct {
 	_            structs.HostLayout
 	_            [0]uint64
-	Type         DevResourceType
+	Type         DevResourceType // type
 	at4          [132]byte
-	NextResource uintptr
+	NextResource uintptr // nextResource
 }
 
 // Sm points to the member sm.
@@ -1098,74 +1098,74 @@ func (u *DevResource) Wq() *DevWorkqueueResource {
 type CtxCigParam struct {
 	_              structs.HostLayout
 	_              [0]uint64
-	SharedDataType CigDataType
+	SharedDataType CigDataType // sharedDataType
 	at4            [4]byte
-	SharedData     uintptr
+	SharedData     uintptr // sharedData
 }
 
 // CtxCreateParams is CUctxCreateParams.
 type CtxCreateParams struct {
 	_                     structs.HostLayout
 	_                     [0]uint64
-	ExecAffinityParams    uintptr
-	NumExecAffinityParams int32
+	ExecAffinityParams    uintptr // execAffinityParams
+	NumExecAffinityParams int32   // numExecAffinityParams
 	at12                  [4]byte
-	CigParams             uintptr
+	CigParams             uintptr // cigParams
 }
 
 // MemcpyAttributes is CUmemcpyAttributes_v1.
 type MemcpyAttributes struct {
 	_              structs.HostLayout
 	_              [0]uint32
-	SrcAccessOrder MemcpySrcAccessOrder
-	SrcLocHint     MemLocation
-	DstLocHint     MemLocation
-	Flags          uint32
+	SrcAccessOrder MemcpySrcAccessOrder // srcAccessOrder
+	SrcLocHint     MemLocation          // srcLocHint
+	DstLocHint     MemLocation          // dstLocHint
+	Flags          uint32               // flags
 }
 
 // Offset3D is CUoffset3D_v1.
 type Offset3D struct {
 	_ structs.HostLayout
 	_ [0]uint64
-	X uint64
-	Y uint64
-	Z uint64
+	X uint64 // x
+	Y uint64 // y
+	Z uint64 // z
 }
 
 // Extent3D is CUextent3D_v1.
 type Extent3D struct {
 	_      structs.HostLayout
 	_      [0]uint64
-	Width  uint64
-	Height uint64
-	Depth  uint64
+	Width  uint64 // width
+	Height uint64 // height
+	Depth  uint64 // depth
 }
 
 // Memcpy3DOperand is CUmemcpy3DOperand_v1.
 type Memcpy3DOperand struct {
 	_    structs.HostLayout
 	_    [0]uint64
-	Type Memcpy3DOperandType
+	Type Memcpy3DOperandType // type
 	at4  [4]byte
-	Op   Memcpy3DOperandOp
+	Op   Memcpy3DOperandOp // op
 }
 
 // Memcpy3DBatchOp is CUDA_MEMCPY3D_BATCH_OP_v1.
 type Memcpy3DBatchOp struct {
 	_              structs.HostLayout
 	_              [0]uint64
-	Src            Memcpy3DOperand
-	Dst            Memcpy3DOperand
-	Extent         Extent3D
-	SrcAccessOrder MemcpySrcAccessOrder
-	Flags          uint32
+	Src            Memcpy3DOperand      // src
+	Dst            Memcpy3DOperand      // dst
+	Extent         Extent3D             // extent
+	SrcAccessOrder MemcpySrcAccessOrder // srcAccessOrder
+	Flags          uint32               // flags
 }
 
 // CheckpointLockArgs is CUcheckpointLockArgs.
 type CheckpointLockArgs struct {
 	_         structs.HostLayout
 	_         [0]uint64
-	TimeoutMs uint32
+	TimeoutMs uint32 // timeoutMs
 	at4       [60]byte
 }
 
@@ -1180,8 +1180,8 @@ type CheckpointCheckpointArgs struct {
 type CheckpointRestoreArgs struct {
 	_             structs.HostLayout
 	_             [0]uint64
-	GPUPairs      uintptr
-	GPUPairsCount uint32
+	GPUPairs      uintptr // gpuPairs
+	GPUPairsCount uint32  // gpuPairsCount
 	at12          [52]byte
 }
 
@@ -1196,14 +1196,18 @@ type CheckpointUnlockArgs struct {
 type MemDecompressParams struct {
 	_           structs.HostLayout
 	_           [0]uint64
-	SrcNumBytes uint64
-	DstNumBytes uint64
-	DstActBytes uintptr
-	Src         uintptr
-	Dst         uintptr
-	Algo        MemDecompressAlgorithm
+	SrcNumBytes uint64                 // srcNumBytes
+	DstNumBytes uint64                 // dstNumBytes
+	DstActBytes uintptr                // dstActBytes
+	Src         uintptr                // src
+	Dst         uintptr                // dst
+	Algo        MemDecompressAlgorithm // algo
 	at44        [20]byte
 }
+
+// DevSmResourceSplitFlags is CUdevSmResourceSplit_flags, another name for
+// [DevSmResourceSplitByCountFlags].
+type DevSmResourceSplitFlags = DevSmResourceSplitByCountFlags
 
 // LogsCallbackHandle is the handle CUlogsCallbackHandle.
 type LogsCallbackHandle uintptr
@@ -1218,24 +1222,24 @@ type LogIterator uint32
 type StreamCigParam struct {
 	_                    structs.HostLayout
 	_                    [0]uint64
-	StreamSharedDataType StreamCigDataType
+	StreamSharedDataType StreamCigDataType // streamSharedDataType
 	at4                  [4]byte
-	StreamSharedData     uintptr
+	StreamSharedData     uintptr // streamSharedData
 }
 
 // StreamCigCaptureParams is CUstreamCigCaptureParams.
 type StreamCigCaptureParams struct {
 	_               structs.HostLayout
 	_               [0]uint64
-	StreamCigParams uintptr
+	StreamCigParams uintptr // streamCigParams
 }
 
 // CheckpointGPUPair is CUcheckpointGpuPair.
 type CheckpointGPUPair struct {
 	_       structs.HostLayout
 	_       [0]uint8
-	OldUUID UUID
-	NewUUID UUID
+	OldUUID UUID // oldUuid
+	NewUUID UUID // newUuid
 }
 
 // CoredumpCallbackHandle is the handle CUcoredumpCallbackHandle.
@@ -1249,9 +1253,9 @@ type CoredumpStatusCallback uintptr
 type DevWorkqueueConfigResource struct {
 	_                  structs.HostLayout
 	_                  [0]uint32
-	Device             Device
-	WqConcurrencyLimit uint32
-	SharingScope       DevWorkqueueConfigScope
+	Device             Device                  // device
+	WqConcurrencyLimit uint32                  // wqConcurrencyLimit
+	SharingScope       DevWorkqueueConfigScope // sharingScope
 }
 
 // DevWorkqueueResource is CUdevWorkqueueResource.
@@ -1265,10 +1269,10 @@ type DevWorkqueueResource struct {
 type DevSmResourceGroupParams struct {
 	_                           structs.HostLayout
 	_                           [0]uint32
-	SmCount                     uint32
-	CoscheduledSmCount          uint32
-	PreferredCoscheduledSmCount uint32
-	Flags                       uint32
+	SmCount                     uint32 // smCount
+	CoscheduledSmCount          uint32 // coscheduledSmCount
+	PreferredCoscheduledSmCount uint32 // preferredCoscheduledSmCount
+	Flags                       uint32 // flags
 	at16                        [48]byte
 }
 
@@ -1277,13 +1281,13 @@ type DevSmResourceGroupParams struct {
 type StreamBatchMemOpParamsWaitValue struct {
 	_         structs.HostLayout
 	_         [0]uint64
-	Operation StreamBatchMemOpType
+	Operation StreamBatchMemOpType // operation
 	at4       [4]byte
-	Address   DevicePtr
+	Address   DevicePtr // address
 	at16      [8]byte
-	Flags     uint32
+	Flags     uint32 // flags
 	at28      [4]byte
-	Alias     DevicePtr
+	Alias     DevicePtr // alias
 }
 
 // Value points to the member value.
@@ -1301,13 +1305,13 @@ func (u *StreamBatchMemOpParamsWaitValue) Value64() *uint64 {
 type StreamBatchMemOpParamsWriteValue struct {
 	_         structs.HostLayout
 	_         [0]uint64
-	Operation StreamBatchMemOpType
+	Operation StreamBatchMemOpType // operation
 	at4       [4]byte
-	Address   DevicePtr
+	Address   DevicePtr // address
 	at16      [8]byte
-	Flags     uint32
+	Flags     uint32 // flags
 	at28      [4]byte
-	Alias     DevicePtr
+	Alias     DevicePtr // alias
 }
 
 // Value points to the member value.
@@ -1325,8 +1329,8 @@ func (u *StreamBatchMemOpParamsWriteValue) Value64() *uint64 {
 type StreamBatchMemOpParamsFlushRemoteWrites struct {
 	_         structs.HostLayout
 	_         [0]uint32
-	Operation StreamBatchMemOpType
-	Flags     uint32
+	Operation StreamBatchMemOpType // operation
+	Flags     uint32               // flags
 }
 
 // StreamBatchMemOpParamsMemoryBarrier is
@@ -1334,8 +1338,8 @@ type StreamBatchMemOpParamsFlushRemoteWrites struct {
 type StreamBatchMemOpParamsMemoryBarrier struct {
 	_         structs.HostLayout
 	_         [0]uint32
-	Operation StreamBatchMemOpType
-	Flags     uint32
+	Operation StreamBatchMemOpType // operation
+	Flags     uint32               // flags
 }
 
 // StreamBatchMemOpParamsAtomicReduction is
@@ -1343,13 +1347,13 @@ type StreamBatchMemOpParamsMemoryBarrier struct {
 type StreamBatchMemOpParamsAtomicReduction struct {
 	_           structs.HostLayout
 	_           [0]uint64
-	Operation   StreamBatchMemOpType
-	Flags       uint32
-	ReductionOp StreamAtomicReductionOpType
-	DataType    StreamAtomicReductionDataType
-	Address     DevicePtr
-	Value       uint64
-	Alias       DevicePtr
+	Operation   StreamBatchMemOpType          // operation
+	Flags       uint32                        // flags
+	ReductionOp StreamAtomicReductionOpType   // reductionOp
+	DataType    StreamAtomicReductionDataType // dataType
+	Address     DevicePtr                     // address
+	Value       uint64                        // value
+	Alias       DevicePtr                     // alias
 }
 
 // AsyncNotificationInfoInfo is CUasyncNotificationInfo.info.
@@ -1370,16 +1374,16 @@ func (u *AsyncNotificationInfoInfo) OverBudget() *AsyncNotificationInfoInfoOverB
 type AsyncNotificationInfoInfoOverBudget struct {
 	_               structs.HostLayout
 	_               [0]uint64
-	BytesOverBudget uint64
+	BytesOverBudget uint64 // bytesOverBudget
 }
 
 // LaunchAttributeValueClusterDim is CUlaunchAttributeValue.clusterDim.
 type LaunchAttributeValueClusterDim struct {
 	_ structs.HostLayout
 	_ [0]uint32
-	X uint32
-	Y uint32
-	Z uint32
+	X uint32 // x
+	Y uint32 // y
+	Z uint32 // z
 }
 
 // LaunchAttributeValueProgrammaticEvent is
@@ -1387,9 +1391,9 @@ type LaunchAttributeValueClusterDim struct {
 type LaunchAttributeValueProgrammaticEvent struct {
 	_                   structs.HostLayout
 	_                   [0]uint64
-	Event               Event
-	Flags               int32
-	TriggerAtBlockStart int32
+	Event               Event // event
+	Flags               int32 // flags
+	TriggerAtBlockStart int32 // triggerAtBlockStart
 }
 
 // LaunchAttributeValueLaunchCompletionEvent is
@@ -1397,8 +1401,8 @@ type LaunchAttributeValueProgrammaticEvent struct {
 type LaunchAttributeValueLaunchCompletionEvent struct {
 	_     structs.HostLayout
 	_     [0]uint64
-	Event Event
-	Flags int32
+	Event Event // event
+	Flags int32 // flags
 	at12  [4]byte
 }
 
@@ -1407,9 +1411,9 @@ type LaunchAttributeValueLaunchCompletionEvent struct {
 type LaunchAttributeValuePreferredClusterDim struct {
 	_ structs.HostLayout
 	_ [0]uint32
-	X uint32
-	Y uint32
-	Z uint32
+	X uint32 // x
+	Y uint32 // y
+	Z uint32 // z
 }
 
 // LaunchAttributeValueDeviceUpdatableKernelNode is
@@ -1417,9 +1421,9 @@ type LaunchAttributeValuePreferredClusterDim struct {
 type LaunchAttributeValueDeviceUpdatableKernelNode struct {
 	_               structs.HostLayout
 	_               [0]uint64
-	DeviceUpdatable int32
+	DeviceUpdatable int32 // deviceUpdatable
 	at4             [4]byte
-	DevNode         GraphDeviceNode
+	DevNode         GraphDeviceNode // devNode
 }
 
 // ExecAffinityParamParam is CUexecAffinityParam_v1.param.
@@ -1440,9 +1444,9 @@ func (u *ExecAffinityParamParam) SmCount() *ExecAffinitySmCount {
 type ArraySparsePropertiesTileExtent struct {
 	_      structs.HostLayout
 	_      [0]uint32
-	Width  uint32
-	Height uint32
-	Depth  uint32
+	Width  uint32 // width
+	Height uint32 // height
+	Depth  uint32 // depth
 }
 
 // ResourceDescRes is CUDA_RESOURCE_DESC_v1.res.
@@ -1477,36 +1481,36 @@ func (u *ResourceDescRes) Pitch2D() *ResourceDescResPitch2D {
 type ResourceDescResArray struct {
 	_      structs.HostLayout
 	_      [0]uint64
-	HArray Array
+	HArray Array // hArray
 }
 
 // ResourceDescResMipmap is CUDA_RESOURCE_DESC_v1.res.mipmap.
 type ResourceDescResMipmap struct {
 	_               structs.HostLayout
 	_               [0]uint64
-	HMipmappedArray MipmappedArray
+	HMipmappedArray MipmappedArray // hMipmappedArray
 }
 
 // ResourceDescResLinear is CUDA_RESOURCE_DESC_v1.res.linear.
 type ResourceDescResLinear struct {
 	_           structs.HostLayout
 	_           [0]uint64
-	DevPtr      DevicePtr
-	Format      ArrayFormat
-	NumChannels uint32
-	SizeInBytes uint64
+	DevPtr      DevicePtr   // devPtr
+	Format      ArrayFormat // format
+	NumChannels uint32      // numChannels
+	SizeInBytes uint64      // sizeInBytes
 }
 
 // ResourceDescResPitch2D is CUDA_RESOURCE_DESC_v1.res.pitch2D.
 type ResourceDescResPitch2D struct {
 	_            structs.HostLayout
 	_            [0]uint64
-	DevPtr       DevicePtr
-	Format       ArrayFormat
-	NumChannels  uint32
-	Width        uint64
-	Height       uint64
-	PitchInBytes uint64
+	DevPtr       DevicePtr   // devPtr
+	Format       ArrayFormat // format
+	NumChannels  uint32      // numChannels
+	Width        uint64      // width
+	Height       uint64      // height
+	PitchInBytes uint64      // pitchInBytes
 }
 
 // ExternalMemoryHandleDescHandle is CUDA_EXTERNAL_MEMORY_HANDLE_DESC_v1.handle.
@@ -1537,8 +1541,8 @@ func (u *ExternalMemoryHandleDescHandle) NvSciBufObject() *uintptr {
 type ExternalMemoryHandleDescHandleWin32 struct {
 	_      structs.HostLayout
 	_      [0]uint64
-	Handle uintptr
-	Name   uintptr
+	Handle uintptr // handle
+	Name   uintptr // name
 }
 
 // ExternalSemaphoreHandleDescHandle is
@@ -1570,8 +1574,8 @@ func (u *ExternalSemaphoreHandleDescHandle) NvSciSyncObj() *uintptr {
 type ExternalSemaphoreHandleDescHandleWin32 struct {
 	_      structs.HostLayout
 	_      [0]uint64
-	Handle uintptr
-	Name   uintptr
+	Handle uintptr // handle
+	Name   uintptr // name
 }
 
 // ExternalSemaphoreSignalParamsParams is
@@ -1579,9 +1583,9 @@ type ExternalSemaphoreHandleDescHandleWin32 struct {
 type ExternalSemaphoreSignalParamsParams struct {
 	_          structs.HostLayout
 	_          [0]uint64
-	Fence      ExternalSemaphoreSignalParamsParamsFence
-	NvSciSync  ExternalSemaphoreSignalParamsParamsNvSciSync
-	KeyedMutex ExternalSemaphoreSignalParamsParamsKeyedMutex
+	Fence      ExternalSemaphoreSignalParamsParamsFence      // fence
+	NvSciSync  ExternalSemaphoreSignalParamsParamsNvSciSync  // nvSciSync
+	KeyedMutex ExternalSemaphoreSignalParamsParamsKeyedMutex // keyedMutex
 	at24       [48]byte
 }
 
@@ -1590,7 +1594,7 @@ type ExternalSemaphoreSignalParamsParams struct {
 type ExternalSemaphoreSignalParamsParamsFence struct {
 	_     structs.HostLayout
 	_     [0]uint64
-	Value uint64
+	Value uint64 // value
 }
 
 // ExternalSemaphoreSignalParamsParamsNvSciSync is
@@ -1612,7 +1616,7 @@ func (u *ExternalSemaphoreSignalParamsParamsNvSciSync) Fence() *uintptr {
 type ExternalSemaphoreSignalParamsParamsKeyedMutex struct {
 	_   structs.HostLayout
 	_   [0]uint64
-	Key uint64
+	Key uint64 // key
 }
 
 // ExternalSemaphoreWaitParamsParams is
@@ -1620,9 +1624,9 @@ type ExternalSemaphoreSignalParamsParamsKeyedMutex struct {
 type ExternalSemaphoreWaitParamsParams struct {
 	_          structs.HostLayout
 	_          [0]uint64
-	Fence      ExternalSemaphoreWaitParamsParamsFence
-	NvSciSync  ExternalSemaphoreWaitParamsParamsNvSciSync
-	KeyedMutex ExternalSemaphoreWaitParamsParamsKeyedMutex
+	Fence      ExternalSemaphoreWaitParamsParamsFence      // fence
+	NvSciSync  ExternalSemaphoreWaitParamsParamsNvSciSync  // nvSciSync
+	KeyedMutex ExternalSemaphoreWaitParamsParamsKeyedMutex // keyedMutex
 	at32       [40]byte
 }
 
@@ -1631,7 +1635,7 @@ type ExternalSemaphoreWaitParamsParams struct {
 type ExternalSemaphoreWaitParamsParamsFence struct {
 	_     structs.HostLayout
 	_     [0]uint64
-	Value uint64
+	Value uint64 // value
 }
 
 // ExternalSemaphoreWaitParamsParamsNvSciSync is
@@ -1653,8 +1657,8 @@ func (u *ExternalSemaphoreWaitParamsParamsNvSciSync) Fence() *uintptr {
 type ExternalSemaphoreWaitParamsParamsKeyedMutex struct {
 	_         structs.HostLayout
 	_         [0]uint64
-	Key       uint64
-	TimeoutMs uint32
+	Key       uint64 // key
+	TimeoutMs uint32 // timeoutMs
 	at12      [4]byte
 }
 
@@ -1699,24 +1703,24 @@ func (u *ArrayMapInfoSubresource) Miptail() *ArrayMapInfoSubresourceMiptail {
 type ArrayMapInfoSubresourceSparseLevel struct {
 	_            structs.HostLayout
 	_            [0]uint32
-	Level        uint32
-	Layer        uint32
-	OffsetX      uint32
-	OffsetY      uint32
-	OffsetZ      uint32
-	ExtentWidth  uint32
-	ExtentHeight uint32
-	ExtentDepth  uint32
+	Level        uint32 // level
+	Layer        uint32 // layer
+	OffsetX      uint32 // offsetX
+	OffsetY      uint32 // offsetY
+	OffsetZ      uint32 // offsetZ
+	ExtentWidth  uint32 // extentWidth
+	ExtentHeight uint32 // extentHeight
+	ExtentDepth  uint32 // extentDepth
 }
 
 // ArrayMapInfoSubresourceMiptail is CUarrayMapInfo_v1.subresource.miptail.
 type ArrayMapInfoSubresourceMiptail struct {
 	_      structs.HostLayout
 	_      [0]uint64
-	Layer  uint32
+	Layer  uint32 // layer
 	at4    [4]byte
-	Offset uint64
-	Size   uint64
+	Offset uint64 // offset
+	Size   uint64 // size
 }
 
 // ArrayMapInfoMemHandle is CUarrayMapInfo_v1.memHandle.
@@ -1736,9 +1740,9 @@ func (u *ArrayMapInfoMemHandle) MemHandle() *MemGenericAllocationHandle {
 type MemAllocationPropAllocFlags struct {
 	_                    structs.HostLayout
 	_                    [0]uint16
-	CompressionType      uint8
-	GPUDirectRDMACapable uint8
-	Usage                uint16
+	CompressionType      uint8  // compressionType
+	GPUDirectRDMACapable uint8  // gpuDirectRDMACapable
+	Usage                uint16 // usage
 	at4                  [4]byte
 }
 
@@ -1764,16 +1768,16 @@ func (u *Memcpy3DOperandOp) Array() *Memcpy3DOperandOpArray {
 type Memcpy3DOperandOpPtr struct {
 	_           structs.HostLayout
 	_           [0]uint64
-	Ptr         DevicePtr
-	RowLength   uint64
-	LayerHeight uint64
-	LocHint     MemLocation
+	Ptr         DevicePtr   // ptr
+	RowLength   uint64      // rowLength
+	LayerHeight uint64      // layerHeight
+	LocHint     MemLocation // locHint
 }
 
 // Memcpy3DOperandOpArray is CUmemcpy3DOperand_v1.op.array.
 type Memcpy3DOperandOpArray struct {
 	_      structs.HostLayout
 	_      [0]uint64
-	Array  Array
-	Offset Offset3D
+	Array  Array    // array
+	Offset Offset3D // offset
 }

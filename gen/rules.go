@@ -127,6 +127,7 @@ var nvrtcRules = &api.Rules{
 		"nvrtcDestroyProgram.prog":              "ref",
 		"nvrtcGetCUBIN.cubin":                   "fetched:nvrtcGetCUBINSize",
 		"nvrtcGetLTOIR.LTOIR":                   "fetched:nvrtcGetLTOIRSize",
+		"nvrtcGetNVVM.nvvm":                     "fetched:nvrtcGetNVVMSize",
 		"nvrtcGetOptiXIR.optixir":               "fetched:nvrtcGetOptiXIRSize",
 		"nvrtcGetPTX.ptx":                       "fetched:nvrtcGetPTXSize",
 		"nvrtcGetProgramLog.log":                "fetched:nvrtcGetProgramLogSize",

@@ -15,35 +15,37 @@ import "C"
 // functions is sorted by symbol. An entry is also the error for a library that
 // lacks it.
 var functions = [...]MissingFunctionError{
-	{"nvrtcAddNameExpression", 13020},
-	{"nvrtcCompileProgram", 13020},
-	{"nvrtcCreateProgram", 13020},
-	{"nvrtcDestroyProgram", 13020},
-	{"nvrtcGetCUBIN", 13020},
-	{"nvrtcGetCUBINSize", 13020},
-	{"nvrtcGetErrorString", 13020},
-	{"nvrtcGetLTOIR", 13020},
-	{"nvrtcGetLTOIRSize", 13020},
-	{"nvrtcGetLoweredName", 13020},
-	{"nvrtcGetNumSupportedArchs", 13020},
-	{"nvrtcGetOptiXIR", 13020},
-	{"nvrtcGetOptiXIRSize", 13020},
-	{"nvrtcGetPCHCreateStatus", 13020},
-	{"nvrtcGetPCHHeapSize", 13020},
-	{"nvrtcGetPCHHeapSizeRequired", 13020},
-	{"nvrtcGetPTX", 13020},
-	{"nvrtcGetPTXSize", 13020},
-	{"nvrtcGetProgramLog", 13020},
-	{"nvrtcGetProgramLogSize", 13020},
-	{"nvrtcGetSupportedArchs", 13020},
+	{"nvrtcAddNameExpression", 12040},
+	{"nvrtcCompileProgram", 12040},
+	{"nvrtcCreateProgram", 12040},
+	{"nvrtcDestroyProgram", 12040},
+	{"nvrtcGetCUBIN", 12040},
+	{"nvrtcGetCUBINSize", 12040},
+	{"nvrtcGetErrorString", 12040},
+	{"nvrtcGetLTOIR", 12040},
+	{"nvrtcGetLTOIRSize", 12040},
+	{"nvrtcGetLoweredName", 12040},
+	{"nvrtcGetNVVM", 12040},
+	{"nvrtcGetNVVMSize", 12040},
+	{"nvrtcGetNumSupportedArchs", 12040},
+	{"nvrtcGetOptiXIR", 12040},
+	{"nvrtcGetOptiXIRSize", 12040},
+	{"nvrtcGetPCHCreateStatus", 12090},
+	{"nvrtcGetPCHHeapSize", 12090},
+	{"nvrtcGetPCHHeapSizeRequired", 12090},
+	{"nvrtcGetPTX", 12040},
+	{"nvrtcGetPTXSize", 12040},
+	{"nvrtcGetProgramLog", 12040},
+	{"nvrtcGetProgramLogSize", 12040},
+	{"nvrtcGetSupportedArchs", 12040},
 	{"nvrtcGetTileIR", 13020},
 	{"nvrtcGetTileIRSize", 13020},
-	{"nvrtcSetFlowCallback", 13020},
-	{"nvrtcSetPCHHeapSize", 13020},
-	{"nvrtcVersion", 13020},
+	{"nvrtcSetFlowCallback", 12090},
+	{"nvrtcSetPCHHeapSize", 12090},
+	{"nvrtcVersion", 12040},
 }
 
-// AddNameExpression calls nvrtcAddNameExpression (since CUDA 13.2).
+// AddNameExpression calls nvrtcAddNameExpression (since CUDA 12.4).
 func (d Library) AddNameExpression(prog Program, nameExpression string) error {
 	entry := d.table.entry(0)
 	if entry == 0 {
@@ -56,7 +58,7 @@ func (d Library) AddNameExpression(prog Program, nameExpression string) error {
 	return Result(r).asError()
 }
 
-// CompileProgram calls nvrtcCompileProgram (since CUDA 13.2).
+// CompileProgram calls nvrtcCompileProgram (since CUDA 12.4).
 func (d Library) CompileProgram(prog Program, options []string) error {
 	entry := d.table.entry(1)
 	if entry == 0 {
@@ -74,7 +76,7 @@ func (d Library) CompileProgram(prog Program, options []string) error {
 	return Result(r).asError()
 }
 
-// CreateProgram calls nvrtcCreateProgram (since CUDA 13.2). The slice
+// CreateProgram calls nvrtcCreateProgram (since CUDA 12.4). The slice
 // includeNames must be as long as headers.
 func (d Library) CreateProgram(src string, name string, headers []string, includeNames []string) (prog Program, err error) {
 	entry := d.table.entry(2)
@@ -105,7 +107,7 @@ func (d Library) CreateProgram(src string, name string, headers []string, includ
 	return Program(r.a0), Result(r.status).asError()
 }
 
-// DestroyProgram calls nvrtcDestroyProgram (since CUDA 13.2).
+// DestroyProgram calls nvrtcDestroyProgram (since CUDA 12.4).
 func (d Library) DestroyProgram(prog Program) error {
 	entry := d.table.entry(3)
 	if entry == 0 {
@@ -115,7 +117,7 @@ func (d Library) DestroyProgram(prog Program) error {
 	return Result(r).asError()
 }
 
-// GetCubin calls nvrtcGetCUBIN (since CUDA 13.2). The result has the length
+// GetCubin calls nvrtcGetCUBIN (since CUDA 12.4). The result has the length
 // that nvrtcGetCUBINSize gives.
 func (d Library) GetCubin(prog Program) (cubin []byte, err error) {
 	entry := d.table.entry(4)
@@ -136,7 +138,7 @@ func (d Library) GetCubin(prog Program) (cubin []byte, err error) {
 	return cubin[:min(len(cubin), int(n))], Result(r).asError()
 }
 
-// GetCubinSize calls nvrtcGetCUBINSize (since CUDA 13.2).
+// GetCubinSize calls nvrtcGetCUBINSize (since CUDA 12.4).
 func (d Library) GetCubinSize(prog Program) (cubinSizeRet uint64, err error) {
 	entry := d.table.entry(5)
 	if entry == 0 {
@@ -146,7 +148,7 @@ func (d Library) GetCubinSize(prog Program) (cubinSizeRet uint64, err error) {
 	return uint64(r.a1), Result(r.status).asError()
 }
 
-// GetErrorString calls nvrtcGetErrorString (since CUDA 13.2).
+// GetErrorString calls nvrtcGetErrorString (since CUDA 12.4).
 func (d Library) GetErrorString(result Result) (text string, err error) {
 	entry := d.table.entry(6)
 	if entry == 0 {
@@ -156,7 +158,7 @@ func (d Library) GetErrorString(result Result) (text string, err error) {
 	return loader.GoString(uintptr(r.text)), Result(r.status).asError()
 }
 
-// GetLTOIR calls nvrtcGetLTOIR (since CUDA 13.2). The result has the length
+// GetLTOIR calls nvrtcGetLTOIR (since CUDA 12.4). The result has the length
 // that nvrtcGetLTOIRSize gives.
 func (d Library) GetLTOIR(prog Program) (ltoir []byte, err error) {
 	entry := d.table.entry(7)
@@ -177,7 +179,7 @@ func (d Library) GetLTOIR(prog Program) (ltoir []byte, err error) {
 	return ltoir[:min(len(ltoir), int(n))], Result(r).asError()
 }
 
-// GetLTOIRSize calls nvrtcGetLTOIRSize (since CUDA 13.2).
+// GetLTOIRSize calls nvrtcGetLTOIRSize (since CUDA 12.4).
 func (d Library) GetLTOIRSize(prog Program) (ltoirSizeRet uint64, err error) {
 	entry := d.table.entry(8)
 	if entry == 0 {
@@ -187,7 +189,7 @@ func (d Library) GetLTOIRSize(prog Program) (ltoirSizeRet uint64, err error) {
 	return uint64(r.a1), Result(r.status).asError()
 }
 
-// GetLoweredName calls nvrtcGetLoweredName (since CUDA 13.2).
+// GetLoweredName calls nvrtcGetLoweredName (since CUDA 12.4).
 func (d Library) GetLoweredName(prog Program, nameExpression string) (loweredName string, err error) {
 	entry := d.table.entry(9)
 	if entry == 0 {
@@ -200,22 +202,54 @@ func (d Library) GetLoweredName(prog Program, nameExpression string) (loweredNam
 	return loader.GoString(uintptr(r.a2)), Result(r.status).asError()
 }
 
-// GetNumSupportedArchs calls nvrtcGetNumSupportedArchs (since CUDA 13.2).
-func (d Library) GetNumSupportedArchs() (numArchs int32, err error) {
+// GetNvvm calls nvrtcGetNVVM (since CUDA 12.4). The result has the length that
+// nvrtcGetNVVMSize gives. NVIDIA has deprecated it.
+func (d Library) GetNvvm(prog Program) (nvvm []byte, err error) {
 	entry := d.table.entry(10)
 	if entry == 0 {
-		return numArchs, d.table.missing(10)
+		return nvvm, d.table.missing(10)
+	}
+	var pin loader.Pins
+	defer pin.Release()
+	n, err := d.GetNvvmSize(prog)
+	if err != nil {
+		return nvvm, err
+	}
+	nvvm = make([]byte, n+1)
+	r := C.cugo_call_Vu8Vu8(C.uintptr_t(entry), C.uint64_t(prog), C.uint64_t(loader.PinSlice(&pin, nvvm)))
+	if r != 0 {
+		nvvm = nil
+	}
+	return nvvm[:min(len(nvvm), int(n))], Result(r).asError()
+}
+
+// GetNvvmSize calls nvrtcGetNVVMSize (since CUDA 12.4). NVIDIA has deprecated
+// it.
+func (d Library) GetNvvmSize(prog Program) (nvvmSizeRet uint64, err error) {
+	entry := d.table.entry(11)
+	if entry == 0 {
+		return nvvmSizeRet, d.table.missing(11)
+	}
+	r := C.cugo_call_Vu8Ou8(C.uintptr_t(entry), C.uint64_t(prog))
+	return uint64(r.a1), Result(r.status).asError()
+}
+
+// GetNumSupportedArchs calls nvrtcGetNumSupportedArchs (since CUDA 12.4).
+func (d Library) GetNumSupportedArchs() (numArchs int32, err error) {
+	entry := d.table.entry(12)
+	if entry == 0 {
+		return numArchs, d.table.missing(12)
 	}
 	r := C.cugo_call_Oi4(C.uintptr_t(entry))
 	return int32(r.a0), Result(r.status).asError()
 }
 
-// GetOptixIR calls nvrtcGetOptiXIR (since CUDA 13.2). The result has the length
+// GetOptixIR calls nvrtcGetOptiXIR (since CUDA 12.4). The result has the length
 // that nvrtcGetOptiXIRSize gives.
 func (d Library) GetOptixIR(prog Program) (optixir []byte, err error) {
-	entry := d.table.entry(11)
+	entry := d.table.entry(13)
 	if entry == 0 {
-		return optixir, d.table.missing(11)
+		return optixir, d.table.missing(13)
 	}
 	var pin loader.Pins
 	defer pin.Release()
@@ -231,52 +265,52 @@ func (d Library) GetOptixIR(prog Program) (optixir []byte, err error) {
 	return optixir[:min(len(optixir), int(n))], Result(r).asError()
 }
 
-// GetOptixIRSize calls nvrtcGetOptiXIRSize (since CUDA 13.2).
+// GetOptixIRSize calls nvrtcGetOptiXIRSize (since CUDA 12.4).
 func (d Library) GetOptixIRSize(prog Program) (optixirSizeRet uint64, err error) {
-	entry := d.table.entry(12)
+	entry := d.table.entry(14)
 	if entry == 0 {
-		return optixirSizeRet, d.table.missing(12)
+		return optixirSizeRet, d.table.missing(14)
 	}
 	r := C.cugo_call_Vu8Ou8(C.uintptr_t(entry), C.uint64_t(prog))
 	return uint64(r.a1), Result(r.status).asError()
 }
 
-// GetPCHCreateStatus calls nvrtcGetPCHCreateStatus (since CUDA 13.2).
+// GetPCHCreateStatus calls nvrtcGetPCHCreateStatus (since CUDA 12.9).
 func (d Library) GetPCHCreateStatus(prog Program) error {
-	entry := d.table.entry(13)
+	entry := d.table.entry(15)
 	if entry == 0 {
-		return d.table.missing(13)
+		return d.table.missing(15)
 	}
 	r := C.cugo_call_Vu8(C.uintptr_t(entry), C.uint64_t(prog))
 	return Result(r).asError()
 }
 
-// GetPCHHeapSize calls nvrtcGetPCHHeapSize (since CUDA 13.2).
+// GetPCHHeapSize calls nvrtcGetPCHHeapSize (since CUDA 12.9).
 func (d Library) GetPCHHeapSize() (ret uint64, err error) {
-	entry := d.table.entry(14)
+	entry := d.table.entry(16)
 	if entry == 0 {
-		return ret, d.table.missing(14)
+		return ret, d.table.missing(16)
 	}
 	r := C.cugo_call_Ou8(C.uintptr_t(entry))
 	return uint64(r.a0), Result(r.status).asError()
 }
 
-// GetPCHHeapSizeRequired calls nvrtcGetPCHHeapSizeRequired (since CUDA 13.2).
+// GetPCHHeapSizeRequired calls nvrtcGetPCHHeapSizeRequired (since CUDA 12.9).
 func (d Library) GetPCHHeapSizeRequired(prog Program) (size uint64, err error) {
-	entry := d.table.entry(15)
+	entry := d.table.entry(17)
 	if entry == 0 {
-		return size, d.table.missing(15)
+		return size, d.table.missing(17)
 	}
 	r := C.cugo_call_Vu8Ou8(C.uintptr_t(entry), C.uint64_t(prog))
 	return uint64(r.a1), Result(r.status).asError()
 }
 
-// GetPTX calls nvrtcGetPTX (since CUDA 13.2). The result has the length that
+// GetPTX calls nvrtcGetPTX (since CUDA 12.4). The result has the length that
 // nvrtcGetPTXSize gives.
 func (d Library) GetPTX(prog Program) (ptx []byte, err error) {
-	entry := d.table.entry(16)
+	entry := d.table.entry(18)
 	if entry == 0 {
-		return ptx, d.table.missing(16)
+		return ptx, d.table.missing(18)
 	}
 	var pin loader.Pins
 	defer pin.Release()
@@ -292,22 +326,22 @@ func (d Library) GetPTX(prog Program) (ptx []byte, err error) {
 	return ptx[:min(len(ptx), int(n))], Result(r).asError()
 }
 
-// GetPTXSize calls nvrtcGetPTXSize (since CUDA 13.2).
+// GetPTXSize calls nvrtcGetPTXSize (since CUDA 12.4).
 func (d Library) GetPTXSize(prog Program) (ptxSizeRet uint64, err error) {
-	entry := d.table.entry(17)
+	entry := d.table.entry(19)
 	if entry == 0 {
-		return ptxSizeRet, d.table.missing(17)
+		return ptxSizeRet, d.table.missing(19)
 	}
 	r := C.cugo_call_Vu8Ou8(C.uintptr_t(entry), C.uint64_t(prog))
 	return uint64(r.a1), Result(r.status).asError()
 }
 
-// GetProgramLog calls nvrtcGetProgramLog (since CUDA 13.2). The result has the
+// GetProgramLog calls nvrtcGetProgramLog (since CUDA 12.4). The result has the
 // length that nvrtcGetProgramLogSize gives.
 func (d Library) GetProgramLog(prog Program) (log []byte, err error) {
-	entry := d.table.entry(18)
+	entry := d.table.entry(20)
 	if entry == 0 {
-		return log, d.table.missing(18)
+		return log, d.table.missing(20)
 	}
 	var pin loader.Pins
 	defer pin.Release()
@@ -323,22 +357,22 @@ func (d Library) GetProgramLog(prog Program) (log []byte, err error) {
 	return log[:min(len(log), int(n))], Result(r).asError()
 }
 
-// GetProgramLogSize calls nvrtcGetProgramLogSize (since CUDA 13.2).
+// GetProgramLogSize calls nvrtcGetProgramLogSize (since CUDA 12.4).
 func (d Library) GetProgramLogSize(prog Program) (logSizeRet uint64, err error) {
-	entry := d.table.entry(19)
+	entry := d.table.entry(21)
 	if entry == 0 {
-		return logSizeRet, d.table.missing(19)
+		return logSizeRet, d.table.missing(21)
 	}
 	r := C.cugo_call_Vu8Ou8(C.uintptr_t(entry), C.uint64_t(prog))
 	return uint64(r.a1), Result(r.status).asError()
 }
 
-// GetSupportedArchs calls nvrtcGetSupportedArchs (since CUDA 13.2). The result
+// GetSupportedArchs calls nvrtcGetSupportedArchs (since CUDA 12.4). The result
 // has the length that nvrtcGetNumSupportedArchs gives.
 func (d Library) GetSupportedArchs() (supportedArchs []int32, err error) {
-	entry := d.table.entry(20)
+	entry := d.table.entry(22)
 	if entry == 0 {
-		return supportedArchs, d.table.missing(20)
+		return supportedArchs, d.table.missing(22)
 	}
 	var pin loader.Pins
 	defer pin.Release()
@@ -357,9 +391,9 @@ func (d Library) GetSupportedArchs() (supportedArchs []int32, err error) {
 // GetTileIR calls nvrtcGetTileIR (since CUDA 13.2). The result has the length
 // that nvrtcGetTileIRSize gives.
 func (d Library) GetTileIR(prog Program) (tileIR []byte, err error) {
-	entry := d.table.entry(21)
+	entry := d.table.entry(23)
 	if entry == 0 {
-		return tileIR, d.table.missing(21)
+		return tileIR, d.table.missing(23)
 	}
 	var pin loader.Pins
 	defer pin.Release()
@@ -377,39 +411,39 @@ func (d Library) GetTileIR(prog Program) (tileIR []byte, err error) {
 
 // GetTileIRSize calls nvrtcGetTileIRSize (since CUDA 13.2).
 func (d Library) GetTileIRSize(prog Program) (tileIRSizeRet uint64, err error) {
-	entry := d.table.entry(22)
+	entry := d.table.entry(24)
 	if entry == 0 {
-		return tileIRSizeRet, d.table.missing(22)
+		return tileIRSizeRet, d.table.missing(24)
 	}
 	r := C.cugo_call_Vu8Ou8(C.uintptr_t(entry), C.uint64_t(prog))
 	return uint64(r.a1), Result(r.status).asError()
 }
 
-// SetFlowCallback calls nvrtcSetFlowCallback (since CUDA 13.2).
+// SetFlowCallback calls nvrtcSetFlowCallback (since CUDA 12.9).
 func (d Library) SetFlowCallback(prog Program, callback uintptr, payload uintptr) error {
-	entry := d.table.entry(23)
+	entry := d.table.entry(25)
 	if entry == 0 {
-		return d.table.missing(23)
+		return d.table.missing(25)
 	}
 	r := C.cugo_call_Vu8Vu8Vu8(C.uintptr_t(entry), C.uint64_t(prog), C.uint64_t(callback), C.uint64_t(payload))
 	return Result(r).asError()
 }
 
-// SetPCHHeapSize calls nvrtcSetPCHHeapSize (since CUDA 13.2).
+// SetPCHHeapSize calls nvrtcSetPCHHeapSize (since CUDA 12.9).
 func (d Library) SetPCHHeapSize(size uint64) error {
-	entry := d.table.entry(24)
+	entry := d.table.entry(26)
 	if entry == 0 {
-		return d.table.missing(24)
+		return d.table.missing(26)
 	}
 	r := C.cugo_call_Vu8(C.uintptr_t(entry), C.uint64_t(size))
 	return Result(r).asError()
 }
 
-// Version calls nvrtcVersion (since CUDA 13.2).
+// Version calls nvrtcVersion (since CUDA 12.4).
 func (d Library) Version() (major int32, minor int32, err error) {
-	entry := d.table.entry(25)
+	entry := d.table.entry(27)
 	if entry == 0 {
-		return major, minor, d.table.missing(25)
+		return major, minor, d.table.missing(27)
 	}
 	r := C.cugo_call_Oi4Oi4(C.uintptr_t(entry))
 	return int32(r.a0), int32(r.a1), Result(r.status).asError()

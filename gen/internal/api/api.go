@@ -5,8 +5,10 @@ package api
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/cugo/cugo/gen/internal/header"
 )
@@ -74,6 +76,10 @@ func Build(rules *Rules, headers []*header.File, lock Lock, strict bool) (*API, 
 		typedefs: map[string]*header.Typedef{}, types: map[string]*Type{},
 	}
 	a.names = newNamer(a, lock)
+	for _, h := range headers {
+		a.Lock[headerKey(h)] = filepath.Base(h.Path)
+	}
+	a.checkSignatures()
 	a.buildTypes()
 	a.buildConsts()
 	a.buildFuncs()
@@ -150,6 +156,20 @@ func (a *API) Func(symbol string) *Func {
 	return nil
 }
 
+// checkSignatures makes sure that one declaration of a symbol serves every
+// driver that has the symbol.
+func (a *API) checkSignatures() {
+	seen := map[string]*header.Function{}
+	for _, h := range a.Headers {
+		for _, f := range h.Functions {
+			if old := seen[f.Symbol]; old != nil && old.Signature() != f.Signature() {
+				a.fail(f.Pos, "%s takes %s, but %s at %s", f.Symbol, f.Signature(), old.Signature(), old.Pos)
+			}
+			seen[f.Symbol] = f
+		}
+	}
+}
+
 func (a *API) buildFuncs() {
 	plain := map[string]string{} // from a base name to the symbol that it means
 	for _, h := range a.Headers {
@@ -181,7 +201,7 @@ func (a *API) buildFuncs() {
 		a.Lock["func "+f.Go] = f.Symbol + " " + f.signature()
 		a.Funcs = append(a.Funcs, f)
 	}
-	slices.SortFunc(a.Funcs, func(x, y *Func) int { return slices.Compare([]byte(x.Symbol), []byte(y.Symbol)) })
+	slices.SortFunc(a.Funcs, func(x, y *Func) int { return strings.Compare(x.Symbol, y.Symbol) })
 }
 
 // checkRules reports the entries of the rule tables that have no effect.

@@ -72,8 +72,9 @@ func (a *API) buildTypes() {
 	for _, m := range all {
 		a.typedefs[m.decl.Name] = m.decl
 	}
+	a.aliasRenamedEnums()
 	for _, m := range all {
-		d := m.decl
+		d := a.typedefs[m.decl.Name]
 		base, version := SplitVersion(d.Name)
 		name := a.names.spell(base)
 		choices := []string{name, fmt.Sprint(name, "V", version)}
@@ -92,6 +93,36 @@ func (a *API) buildTypes() {
 	}
 	for _, t := range slices.Clone(a.Types) {
 		a.define(t, a.typedefs[t.C])
+	}
+}
+
+// aliasRenamedEnums makes an enum whose values have all moved to one other
+// enum an alias of that one, so that the values fit both names.
+func (a *API) aliasRenamedEnums() {
+	owner := map[string]string{} // the newest enum of each enumerator
+	for _, h := range a.Headers {
+		for _, c := range h.Consts {
+			owner[c.Name] = c.Type
+		}
+	}
+	heirs := map[string]map[string]bool{}
+	for _, h := range a.Headers {
+		for _, c := range h.Consts {
+			if c.Macro {
+				continue
+			}
+			if heirs[c.Type] == nil {
+				heirs[c.Type] = map[string]bool{}
+			}
+			heirs[c.Type][owner[c.Name]] = true
+		}
+	}
+	for name, set := range heirs {
+		if heir := sortedKeys(set)[0]; len(set) == 1 && heir != name && heir != "" {
+			old := a.typedefs[name]
+			a.typedefs[name] = &header.Typedef{Name: name, Pos: old.Pos,
+				Type: &header.Type{Kind: header.Named, Name: heir, Size: old.Type.Size, Align: old.Type.Align}}
+		}
 	}
 }
 

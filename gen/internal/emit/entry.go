@@ -69,7 +69,7 @@ func Entry(a *api.API) (Files, error) {
 
 func bindingsType(name string) *Statement {
 	if name != "unsafe.Pointer" && api.Exported(name) {
-		return Qual(module+"/bindings", name)
+		return Qual(Module+"/bindings", name)
 	}
 	return typ(name)
 }

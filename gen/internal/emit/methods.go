@@ -78,7 +78,7 @@ func (m *method) declare(f *File, index int) {
 	if fn.Deprecated {
 		m.notes = append(m.notes, "NVIDIA has deprecated it.")
 	}
-	doc(f, "%s calls %s (since CUDA %s). %s", fn.Go, fn.Symbol, Release(fn.Since), strings.Join(m.notes, " "))
+	doc(f, "%s calls %s (since CUDA %s). %s", fn.Go, fn.Symbol, api.Release(fn.Since), strings.Join(m.notes, " "))
 	results := Error()
 	if len(m.results) > 0 {
 		results = Params(append(m.results, Err().Error())...)

@@ -54,7 +54,7 @@ func record(f *File, t *api.Type) {
 		}
 		for _, m := range t.Fields {
 			fill(m.Offset)
-			g.Id(m.Go).Id(m.Type)
+			g.Id(m.Go).Id(m.Type).Comment(m.C)
 			end = m.Offset + m.Size
 		}
 		fill(t.Size)

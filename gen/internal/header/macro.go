@@ -28,7 +28,9 @@ func (p *parser) macros(ast *cc.AST, keep *regexp.Regexp) {
 	for _, m := range list {
 		name, words := m.Name.SrcStr(), tokens(m)
 		if last := words[len(words)-1]; symbols[last] {
-			p.file.Renames[name] = last
+			if name != last {
+				p.file.Renames[name] = last
+			}
 			continue
 		}
 		if name != versionMacro && !keep.MatchString(name) {

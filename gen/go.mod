@@ -1,0 +1,19 @@
+module github.com/cugo/cugo/gen
+
+go 1.26.0
+
+require (
+	github.com/dave/jennifer v1.7.1
+	golang.org/x/exp v0.0.0-20261211212107-2c960c75c82f
+	modernc.org/cc/v4 v4.36.0
+)
+
+require (
+	github.com/remyoudompheng/bigfft v0.0.0-20230129092748-24d4a6f8daec // indirect
+	golang.org/x/tools v0.54.0 // indirect
+	modernc.org/mathutil v1.7.1 // indirect
+	modernc.org/opt v0.2.0 // indirect
+	modernc.org/sortutil v1.2.1 // indirect
+	modernc.org/strutil v1.2.1 // indirect
+	modernc.org/token v1.1.0 // indirect
+)
