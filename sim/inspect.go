@@ -1,0 +1,92 @@
+package sim
+
+import (
+	"fmt"
+	"sync"
+
+	"github.com/cugo/cugo/sim/internal/driver"
+)
+
+// Counts are the numbers of driver objects that a process has made and not yet
+// destroyed. Default pools, default streams and primary contexts are left out.
+type Counts struct {
+	Streams, Events, Modules, Graphs, GraphExecs int
+
+	Pools       int // created ones, and one for each import
+	Allocations int // of plain, pinned, managed, pool and graph memory
+	Imports     int // of pool pointers and legacy handles
+	Registered  int // ranges of host memory
+
+	Reservations, Mappings, Handles int // of virtual memory
+
+	Contexts int
+}
+
+// Live counts the objects of this process. A test finds leaks by comparing the
+// counts before and after. Memory stops counting when its free is queued.
+func Live() Counts {
+	if d := process.driver.Load(); d != nil {
+		return Counts(d.Live())
+	}
+	return Counts{}
+}
+
+// ViolationKind is a kind of misuse.
+type ViolationKind int
+
+// The kinds of misuse that the simulator reports.
+const (
+	StaleHandle        = ViolationKind(driver.StaleHandle)        // a destroyed object reached the driver
+	UseAfterFree       = ViolationKind(driver.UseAfterFree)       // memory or a shared event was used outside its life
+	FreedWhileImported = ViolationKind(driver.FreedWhileImported) // an exporter freed memory before an importer had
+	BadAccess          = ViolationKind(driver.BadAccess)          // a kernel or a copy reached memory that it may not
+	UnknownKernel      = ViolationKind(driver.UnknownKernel)      // a kernel with no Go function was launched
+	CallInHostFunc     = ViolationKind(driver.CallInHostFunc)     // a host function called the driver
+)
+
+var violationNames = map[ViolationKind]string{
+	StaleHandle: "stale handle", UseAfterFree: "use after free", FreedWhileImported: "freed while imported",
+	BadAccess: "bad access", UnknownKernel: "unknown kernel", CallInHostFunc: "call in a host function",
+}
+
+// String names the kind in words.
+func (k ViolationKind) String() string {
+	if name, ok := violationNames[k]; ok {
+		return name
+	}
+	return fmt.Sprintf("ViolationKind(%d)", int(k))
+}
+
+// Violation is a misuse of the driver that hardware may let pass in silence.
+type Violation struct {
+	Kind   ViolationKind
+	Detail string
+}
+
+// String returns the kind and the detail.
+func (v Violation) String() string { return v.Kind.String() + ": " + v.Detail }
+
+const maxViolations = 1000
+
+var violations struct {
+	sync.Mutex
+	list []Violation
+}
+
+func report(kind driver.Violation, detail string) {
+	violations.Lock()
+	defer violations.Unlock()
+	if len(violations.list) < maxViolations {
+		violations.list = append(violations.list, Violation{ViolationKind(kind), detail})
+	}
+}
+
+// TakeViolations returns the violations in this process since the last call,
+// up to the first thousand. Queued work commits its violations when it runs.
+func TakeViolations() []Violation {
+	violations.Lock()
+	defer violations.Unlock()
+	list := violations.list
+	violations.list = nil
+	return list
+}
