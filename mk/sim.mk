@@ -1,0 +1,11 @@
+GO ?= go
+
+# The simulator as a driver for any language: LD_LIBRARY_PATH=dist/sim.
+.PHONY: sim-lib
+sim-lib: ## Build the simulator as dist/sim/libcuda.so.1
+	mkdir -p dist/sim
+	$(GO) build -buildmode=c-shared -buildvcs=false -trimpath -ldflags='-s -w' -o dist/sim/libcugosim.so ./sim/lib
+	rm -f dist/sim/libcugosim.h
+	$(CC) -O2 -Wall -Wextra -shared -fPIC -Wl,-Bsymbolic -Wl,-soname,libcuda.so.1 \
+		-o dist/sim/libcuda.so.1 sim/lib/shim/shim.c -ldl -lpthread
+	ln -sf libcuda.so.1 dist/sim/libcuda.so
