@@ -202,6 +202,13 @@ func (a *API) buildFuncs() {
 		a.Funcs = append(a.Funcs, f)
 	}
 	slices.SortFunc(a.Funcs, func(x, y *Func) int { return strings.Compare(x.Symbol, y.Symbol) })
+	for _, f := range a.Funcs {
+		for _, arg := range f.Args {
+			if arg.Role == Fetched && a.Func(arg.Operand) == nil {
+				a.fail(f.Pos, "there is no function %s to give the length of %s", arg.Operand, arg.C)
+			}
+		}
+	}
 }
 
 // checkRules reports the entries of the rule tables that have no effect.

@@ -1,0 +1,4 @@
+package bindings
+
+// Open is Load without its cache.
+var Open = open
