@@ -242,9 +242,8 @@ func TestGoBlocks(t *testing.T) {
 		"docs/i.md:1: no Go block follows this go: comment")
 }
 
-func TestBase(t *testing.T) {
-	m := module(t)
-	m.Write("extra/extra.go", "// Package extra goes away.\npackage extra\n")
+func commit(t *testing.T, m fixture.Module) {
+	t.Helper()
 	for _, args := range []string{"init", "add .", "-c user.name=test -c user.email=test@example.com -c commit.gpgsign=false commit -m base"} {
 		cmd := exec.Command("git", strings.Fields(args)...)
 		cmd.Dir = m.Root
@@ -252,6 +251,13 @@ func TestBase(t *testing.T) {
 			t.Fatalf("git %s: %v\n%s", args, err, out)
 		}
 	}
+}
+
+func TestBase(t *testing.T) {
+	m := module(t)
+	m.Write("extra/extra.go", "// Package extra goes away.\npackage extra\n")
+	m.Write("go.work", "go 1.26.0\n\nuse ./missing\n") // must not hide the base's packages
+	commit(t, m)
 	m.Write("core/new.go", "package core\n\n// Sync is new.\nfunc (s *Stream) Sync() {}\n")
 	m.Replace("internal/gpu/gpu.go", "handle uint64", "handles []uint64")
 	expect(t, m, "-write -base HEAD")
@@ -278,6 +284,11 @@ func TestCannotCheck(t *testing.T) {
 	refuses(t.TempDir(), "", "run from the repository root")
 	refuses(m.Root, "./core", "unexpected argument")
 	refuses(m.Root, "-write -base nowhere", `read revision "nowhere"`)
+	gomod := m.Read("go.mod")
+	m.Write("go.mod", gomod+"nonsense\n")
+	commit(t, m)
+	m.Write("go.mod", gomod)
+	refuses(m.Root, "-base HEAD", "unknown directive: nonsense")
 	before := m.Read(stub)
 	m.Write("core/broken.go", "package core\n\nvar Broken int = nil\n")
 	refuses(m.Root, "-write", "broken.go:3")

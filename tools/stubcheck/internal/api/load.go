@@ -11,6 +11,7 @@ import (
 	"go/types"
 	"io"
 	"os"
+	"os/exec"
 	"path"
 	"path/filepath"
 	"slices"
@@ -72,8 +73,19 @@ func Load(root string) (*Module, error) {
 
 func (m *Module) list(mode packages.LoadMode, patterns ...string) ([]*packages.Package, error) {
 	// Without cgo the go command would silently leave out the files that need it.
-	env := append(os.Environ(), "CGO_ENABLED=1")
-	return packages.Load(&packages.Config{Dir: m.Root, Env: env, Mode: packages.NeedName | mode}, patterns...)
+	// Without the workspace the module is seen as its users see it.
+	env := append(os.Environ(), "CGO_ENABLED=1", "GOWORK=off")
+	pkgs, err := packages.Load(&packages.Config{Dir: m.Root, Env: env, Mode: packages.NeedName | mode}, patterns...)
+	if err != nil || len(pkgs) > 0 {
+		return pkgs, err
+	}
+	// packages.Load reports some failures of the go command as an empty list.
+	cmd := exec.Command("go", append([]string{"list", "--"}, patterns...)...)
+	cmd.Dir, cmd.Env = m.Root, env
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("go list: %w: %s", err, strings.TrimSpace(string(output)))
+	}
+	return nil, nil
 }
 
 func (m *Module) dirOf(importPath string) string {
