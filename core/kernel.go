@@ -1,0 +1,168 @@
+package core
+
+import (
+	"errors"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/gpu"
+)
+
+// Kernel is a function of a [Module]. It can be used until its module is closed.
+type Kernel struct {
+	module *gpu.Module
+	handle bindings.Function
+	name   string
+	params []int // the size of each
+	blocks sync.Pool
+
+	sharing     sync.Mutex
+	sharedBytes atomic.Int64 // dynamic shared memory that is known to be allowed
+}
+
+// Kernel finds a kernel by its symbol. In CUDA C++, declare it extern "C" to keep the
+// compiler from mangling the name.
+func (m *Module) Kernel(name string) (*Kernel, error) {
+	module := m.impl()
+	if err := module.Enter(); err != nil {
+		return nil, err
+	}
+	defer module.Leave()
+	if name == "" || strings.ContainsRune(name, 0) {
+		return nil, gpu.Invalid("%q is not a kernel's name", name)
+	}
+	dev := module.Life().Device()
+	handle, err := dev.Driver().ModuleGetFunction(module.Handle(), name)
+	if errors.Is(err, bindings.ErrNotFound) {
+		return nil, gpu.Errorf(ErrInvalid, `the module has no kernel %q (%w); a C++ kernel needs extern "C" to keep its name`, name, err)
+	}
+	if err == nil {
+		// Left to the first launch, loading could wait for streams that wait for us.
+		err = dev.Driver().FuncLoad(handle)
+	}
+	if err != nil {
+		return nil, dev.Wrap("find kernel "+name, err)
+	}
+	k := &Kernel{module: module, handle: handle, name: name}
+	for {
+		_, size, err := dev.Driver().FuncGetParamInfo(handle, uint64(len(k.params)))
+		if errors.Is(err, bindings.ErrInvalidValue) {
+			return k, nil // past the last one
+		}
+		if err != nil {
+			return nil, dev.Wrap("read the parameters of kernel "+name, err)
+		}
+		k.params = append(k.params, int(size))
+	}
+}
+
+// enter keeps the kernel's module loaded until its Leave.
+func (k *Kernel) enter() (*gpu.Device, error) {
+	if k == nil || k.module == nil {
+		return nil, gpu.Missing("kernel")
+	}
+	return k.module.Life().Device(), k.module.Enter()
+}
+
+// Name returns the kernel's symbol.
+func (k *Kernel) Name() string { return gpu.OrZero(k).name }
+
+// Handle returns the CUfunction, or 0 after the module's Close.
+func (k *Kernel) Handle() bindings.Function {
+	if k == nil || k.module == nil || k.module.IsClosed() {
+		return 0
+	}
+	return k.handle
+}
+
+// Attribute reads one of the kernel's properties (cuFuncGetAttribute).
+func (k *Kernel) Attribute(attr bindings.FunctionAttribute) (int, error) {
+	dev, err := k.enter()
+	if err != nil {
+		return 0, err
+	}
+	defer k.module.Leave()
+	v, err := dev.Driver().FuncGetAttribute(attr, k.handle)
+	return int(v), dev.Wrap("read "+attr.String(), err)
+}
+
+// SetAttribute changes one of the kernel's properties (cuFuncSetAttribute).
+func (k *Kernel) SetAttribute(attr bindings.FunctionAttribute, value int) error {
+	dev, err := k.enter()
+	if err != nil {
+		return err
+	}
+	defer k.module.Leave()
+	if value != int(int32(value)) {
+		return gpu.Invalid("%d is out of range for %v", value, attr)
+	}
+	if err := dev.Driver().FuncSetAttribute(k.handle, attr, int32(value)); err != nil {
+		return dev.Wrap("set "+attr.String(), err)
+	}
+	if attr == bindings.FuncAttributeMaxDynamicSharedSizeBytes {
+		k.sharedBytes.Store(int64(value))
+	}
+	return nil
+}
+
+// allowShared opts in to more dynamic shared memory than the driver's default limit.
+func (k *Kernel) allowShared(bytes int) error {
+	if bytes < 0 {
+		return gpu.Invalid("%d is not a size of shared memory", bytes)
+	}
+	if int64(bytes) <= k.sharedBytes.Load() {
+		return nil
+	}
+	k.sharing.Lock()
+	defer k.sharing.Unlock()
+	limit, err := k.Attribute(bindings.FuncAttributeMaxDynamicSharedSizeBytes)
+	if err != nil {
+		return err
+	}
+	if k.sharedBytes.Store(int64(limit)); bytes <= limit {
+		return nil
+	}
+	err = k.SetAttribute(bindings.FuncAttributeMaxDynamicSharedSizeBytes, bytes)
+	if errors.Is(err, bindings.ErrInvalidValue) {
+		return gpu.Errorf(ErrInvalid, "the device cannot give kernel %s %d bytes of shared memory: %w", k.name, bytes, bindings.ErrInvalidValue)
+	}
+	return err
+}
+
+// Occupancy returns how many blocks of the kernel one multiprocessor can run at once
+// (cuOccupancyMaxActiveBlocksPerMultiprocessor).
+func (k *Kernel) Occupancy(blockSize, sharedBytes int) (int, error) {
+	dev, err := k.enter()
+	if err != nil {
+		return 0, err
+	}
+	defer k.module.Leave()
+	if blockSize <= 0 || blockSize > maxDim {
+		return 0, gpu.Invalid("%d is not a block size", blockSize)
+	}
+	if err := k.allowShared(sharedBytes); err != nil {
+		return 0, err
+	}
+	blocks, err := dev.Driver().OccupancyMaxActiveBlocksPerMultiprocessor(k.handle, int32(blockSize), uint64(sharedBytes))
+	return int(blocks), dev.Wrap("work out occupancy", err)
+}
+
+// FullOccupancy returns the smallest one-dimensional launch that fills the device
+// (cuOccupancyMaxPotentialBlockSize).
+func (k *Kernel) FullOccupancy(sharedBytes int) (LaunchConfig, error) {
+	dev, err := k.enter()
+	if err != nil {
+		return LaunchConfig{}, err
+	}
+	defer k.module.Leave()
+	if err := k.allowShared(sharedBytes); err != nil {
+		return LaunchConfig{}, err
+	}
+	grid, block, err := dev.Driver().OccupancyMaxPotentialBlockSize(k.handle, 0, uint64(sharedBytes), 0)
+	if err != nil {
+		return LaunchConfig{}, dev.Wrap("work out occupancy", err)
+	}
+	return LaunchConfig{Grid: Dim{X: int(grid)}, Block: Dim{X: int(block)}, SharedBytes: sharedBytes}, nil
+}

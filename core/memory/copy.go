@@ -1,0 +1,130 @@
+package memory
+
+import (
+	"unsafe"
+
+	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/internal/gpu"
+)
+
+// copying enters a stream and two buffers, and calls queue if check passes. The driver copies
+// between devices with or without peer access.
+func copying(s *core.Stream, dst, src *gpu.Buffer, check func() (empty bool, err error), queue func(bindings.Driver, bindings.Stream) error) error {
+	stream := (*gpu.Stream)(s)
+	if err := stream.Enter(); err != nil {
+		return err
+	}
+	defer stream.Leave()
+	if err := dst.Enter(); err != nil {
+		return err
+	}
+	defer dst.Leave()
+	if err := src.Enter(); err != nil {
+		return err
+	}
+	defer src.Leave()
+	if err := dst.Writable(); err != nil {
+		return err
+	}
+	if empty, err := check(); empty || err != nil {
+		return err
+	}
+	if err := dst.Alloc().UseOn(stream); err != nil {
+		return err
+	}
+	if err := src.Alloc().UseOn(stream); err != nil {
+		return err
+	}
+	return stream.Device().Wrap("copy", queue(stream.Device().Queue(), stream.Handle()))
+}
+
+// Copy queues a copy of src to dst on s (cuMemcpyAsync). They have the same size and do not overlap,
+// and may be any kinds of memory on any devices.
+func Copy(s *core.Stream, dst, src *Buffer) error {
+	to, from := dst.impl(), src.impl()
+	return copying(s, to, from, func() (bool, error) {
+		if to.Size() != from.Size() {
+			return false, gpu.Invalid("the source has %d bytes and the destination %d; take a Buffer.View to copy a part", from.Size(), to.Size())
+		}
+		if max(to.Ptr(), from.Ptr())-min(to.Ptr(), from.Ptr()) < bindings.DevicePtr(to.Size()) {
+			return false, gpu.Invalid("the source and the destination overlap")
+		}
+		return to.Size() == 0, nil
+	}, func(driver bindings.Driver, stream bindings.Stream) error {
+		return driver.MemcpyAsync(to.Ptr(), from.Ptr(), uint64(to.Size()), stream)
+	})
+}
+
+// Rows are rows of bytes in a buffer.
+type Rows struct {
+	Buffer *Buffer // holds them
+	Offset int     // of the first row's first byte
+	Pitch  int     // bytes from the start of one row to the start of the next
+}
+
+func (r Rows) check(side string, width, height int) error {
+	room := r.Buffer.Size() - r.Offset - width
+	switch {
+	case r.Pitch < width:
+		return gpu.Invalid("the %s's pitch of %d is less than the width of %d", side, r.Pitch, width)
+	case r.Offset < 0 || r.Offset > r.Buffer.Size() || room < 0 || height-1 > room/r.Pitch:
+		return gpu.Invalid("%d rows of %d bytes, %d apart from offset %d, are outside the %s's %d bytes", height, width, r.Pitch, r.Offset, side, r.Buffer.Size())
+	}
+	return nil
+}
+
+// Copy2D queues a copy of height rows of width bytes on s (cuMemcpy2DAsync). No source row may
+// overlap a destination row.
+func Copy2D(s *core.Stream, dst, src Rows, width, height int) error {
+	to, from := dst.Buffer.impl(), src.Buffer.impl()
+	return copying(s, to, from, func() (bool, error) {
+		if width < 0 || height < 0 {
+			return false, gpu.Invalid("a copy cannot have width %d and height %d", width, height)
+		}
+		if width == 0 || height == 0 {
+			return true, nil
+		}
+		if err := dst.check("destination", width, height); err != nil {
+			return false, err
+		}
+		return false, src.check("source", width, height)
+	}, func(driver bindings.Driver, stream bindings.Stream) error {
+		return driver.Memcpy2DAsync(bindings.Memcpy2D{
+			DstMemoryType: bindings.MemoryTypeUnified, DstDevice: to.Ptr() + bindings.DevicePtr(dst.Offset), DstPitch: uint64(dst.Pitch),
+			SrcMemoryType: bindings.MemoryTypeUnified, SrcDevice: from.Ptr() + bindings.DevicePtr(src.Offset), SrcPitch: uint64(src.Pitch),
+			WidthInBytes: uint64(width), Height: uint64(height),
+		}, stream)
+	})
+}
+
+// Fill queues the filling of b with copies of value on s (cuMemsetD8Async, cuMemsetD16Async,
+// cuMemsetD32Async). The size of value must divide b's size and address.
+func Fill[T ~uint8 | ~int8 | ~uint16 | ~int16 | ~uint32 | ~int32 | ~float32](s *core.Stream, b *Buffer, value T) error {
+	stream, buffer := (*gpu.Stream)(s), b.impl()
+	if err := stream.Enter(); err != nil {
+		return err
+	}
+	defer stream.Leave()
+	if err := buffer.EnterOn(stream); err != nil {
+		return err
+	}
+	defer buffer.Leave()
+	size, ptr := uint64(unsafe.Sizeof(value)), buffer.Ptr()
+	if uint64(buffer.Size())%size != 0 || uint64(ptr)%size != 0 {
+		return gpu.Invalid("a pattern of %d bytes does not divide the buffer's size (%d) and address (%#x)", size, buffer.Size(), uint64(ptr))
+	}
+	err := buffer.Writable()
+	n, driver := uint64(buffer.Size())/size, stream.Device().Queue()
+	switch {
+	case err != nil || n == 0:
+		return err
+	case size == 1:
+		err = driver.MemsetD8Async(ptr, *(*uint8)(unsafe.Pointer(&value)), n, stream.Handle())
+	case size == 2:
+		err = driver.MemsetD16Async(ptr, *(*uint16)(unsafe.Pointer(&value)), n, stream.Handle())
+	default:
+		err = driver.MemsetD32Async(ptr, *(*uint32)(unsafe.Pointer(&value)), n, stream.Handle())
+	}
+	return stream.Device().Wrap("fill", err)
+}

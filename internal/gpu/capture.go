@@ -1,0 +1,169 @@
+package gpu
+
+import (
+	"errors"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+
+	"github.com/cugo/cugo/bindings"
+)
+
+// Capture is one recording of a graph, and afterwards the keeper of what the graph
+// uses. It records on streams of its own, so no other goroutine's work or Close
+// can land in it.
+type Capture struct {
+	// life counts the graph and its executables, and knows the streams that ran them.
+	life Alloc
+
+	mu      sync.Mutex
+	ended   bool
+	streams []*Stream // the first is where it began
+	kept    map[*Alloc]struct{}
+	unfreed []*graphAlloc
+}
+
+// Capture records what record queues. On success the caller owns the graph, and a
+// reference to the capture's Life.
+func (d *Device) Capture(record func(*Stream) error) (graph bindings.Graph, c *Capture, err error) {
+	s, err := d.newStream(0)
+	if err != nil {
+		return 0, nil, err
+	}
+	// Only a relaxed capture may end on another thread than it began on.
+	if err := d.strict.StreamBeginCapture(s.handle, bindings.StreamCaptureModeRelaxed); err != nil {
+		return 0, nil, errors.Join(d.Wrap("begin a capture", err), s.destroy())
+	}
+	c = &Capture{streams: []*Stream{s}, kept: map[*Alloc]struct{}{}}
+	c.life.Init(d, 0, 0, 0, FreeFunc(c.letGo), nil)
+	s.capture = c
+	returned := false
+	defer func() {
+		var failed error
+		graph, failed = c.end()
+		if err = errors.Join(err, failed); err != nil || !returned {
+			if graph != 0 {
+				err = errors.Join(err, d.DestroyGraph(graph))
+			}
+			graph, c, err = 0, nil, errors.Join(err, c.life.Release())
+		}
+	}()
+	err = record(s)
+	returned = true
+	return 0, c, err
+}
+
+// DestroyGraph gives a graph's handle back.
+func (d *Device) DestroyGraph(graph bindings.Graph) error {
+	return d.Cleanup("destroy a graph", func() error { return d.relaxed.GraphDestroy(graph) })
+}
+
+// Life counts the graph and its executables.
+func (c *Capture) Life() *Alloc { return &c.life }
+
+func (c *Capture) fork(from *Stream) (*Stream, error) {
+	s, err := from.dev.newStream(0)
+	if err != nil {
+		return nil, err
+	}
+	s.capture = c
+	event, err := from.recordNew()
+	if err != nil {
+		return nil, errors.Join(err, s.destroy())
+	}
+	if err := s.dev.strict.StreamWaitEvent(s.handle, event, 0); err != nil {
+		return nil, errors.Join(s.dev.Wrap("fork a capture", err), s.dev.destroyEvent(event), s.destroy())
+	}
+	c.mu.Lock()
+	c.streams = append(c.streams, s)
+	c.mu.Unlock()
+	if err := s.dev.destroyEvent(event); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// end joins every fork, ends the capture and destroys its streams.
+func (c *Capture) end() (graph bindings.Graph, err error) {
+	// A call that is still inside a stream may add a fork.
+	for i := 0; ; i++ {
+		c.mu.Lock()
+		if i == len(c.streams) {
+			break
+		}
+		s := c.streams[i]
+		c.mu.Unlock()
+		for s.gate.Shut(); s.gate.occupied(); {
+			runtime.Gosched()
+		}
+	}
+	defer c.mu.Unlock()
+	c.ended = true
+	first, d := c.streams[0], c.life.dev
+	for _, s := range c.streams[1:] {
+		err = errors.Join(err, first.follow(s))
+	}
+	graph, failed := d.strict.StreamEndCapture(first.handle)
+	if failed != nil {
+		err = errors.Join(err, d.Wrap("end a capture", failed))
+		if status, _ := d.relaxed.StreamIsCapturing(first.handle); status != bindings.StreamCaptureStatusNone {
+			graph, _ = d.strict.StreamEndCapture(first.handle) // so that the streams can be destroyed
+		}
+	}
+	for _, s := range c.streams {
+		err = errors.Join(err, s.destroy())
+	}
+	return graph, err
+}
+
+// Keep makes the graph refer to a. The caller has a reference.
+func (c *Capture) Keep(a *Alloc) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if _, ok := c.kept[a]; !ok {
+		a.Retain()
+		c.kept[a] = struct{}{}
+	}
+}
+
+// letGo runs when the graph and its executables are closed, and their work is done.
+func (c *Capture) letGo() (err error) {
+	c.mu.Lock()
+	kept := slices.Collect(maps.Keys(c.kept))
+	for _, g := range c.unfreed {
+		if !g.open {
+			err = errors.Join(err, g.freeLive())
+		}
+	}
+	c.mu.Unlock()
+	return errors.Join(err, ReleaseAll(kept))
+}
+
+// Launch calls launch, which runs the graph on s, and accounts for its allocations.
+func (c *Capture) Launch(s *Stream, autoFree bool, launch func() error) error {
+	c.life.addStream(s)
+	if len(c.unfreed) == 0 { // fixed once the capture has ended
+		return launch()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, g := range c.unfreed {
+		if g.live && g.open && !autoFree {
+			return Errorf(ErrInvalid, "launch a graph: %w; a buffer that it allocated is still open: close it in the capture or before the next launch, or instantiate with AutoFree", bindings.ErrInvalidValue)
+		}
+		if g.live && !g.open {
+			if err := g.freeBefore(s); err != nil {
+				return err
+			}
+		}
+	}
+	if err := launch(); err != nil {
+		return err
+	}
+	for _, g := range c.unfreed {
+		g.live = true
+		g.alloc.addStream(s)
+	}
+	return nil
+}

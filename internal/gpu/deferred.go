@@ -1,0 +1,130 @@
+package gpu
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/cugo/cugo/bindings"
+)
+
+// Later runs a release that may call the driver, away from the calling goroutine.
+func (d *Device) Later(job func() error) { d.quick.add(job) }
+
+// busy returns those of streams that may have work left.
+func busy(streams []*Stream) (left []*Stream, err error) {
+	for _, s := range streams {
+		idle, failed := s.Idle()
+		if errors.Is(failed, ErrContextLost) {
+			continue // its work has stopped for good
+		}
+		if err = errors.Join(err, failed); !idle {
+			left = append(left, s)
+		}
+	}
+	return left, err
+}
+
+// after gives job to w once the work now queued on streams is done.
+func after(streams []*Stream, w *worker, job func() error) (err error) {
+	var left atomic.Int32
+	left.Store(int32(len(streams)))
+	arrive := func() {
+		if left.Add(-1) == 0 {
+			w.add(job)
+		}
+	}
+	for _, s := range streams {
+		err = errors.Join(err, s.after(arrive))
+	}
+	return err
+}
+
+// WhenIdle runs release once the work now queued on streams is done: at once if
+// there is none, and else in the background.
+func (d *Device) WhenIdle(streams []*Stream, release func() error) error {
+	streams, err := busy(streams)
+	if len(streams) == 0 {
+		return errors.Join(err, release())
+	}
+	return errors.Join(err, after(streams, &d.quick, release))
+}
+
+// quietRounds is how often a release that waits for the whole context lets newer
+// work go first.
+const quietRounds = 8
+
+// WhenQuiet runs a release for which the driver waits for every stream, such as
+// cuMemFree. While it waits, the driver also holds up other threads' launches, so
+// the call is put off until no stream has work, if that moment comes.
+func (d *Device) WhenQuiet(release func() error) error { return d.whenQuiet(release, quietRounds) }
+
+func (d *Device) whenQuiet(release func() error, rounds int) error {
+	streams, err := busy(d.allStreams())
+	if len(streams) == 0 || rounds == 0 {
+		return errors.Join(err, release())
+	}
+	return errors.Join(err, after(streams, &d.slow, func() error { return d.whenQuiet(release, rounds-1) }))
+}
+
+// FreeUnused frees stream-ordered memory that no stream uses.
+func (d *Device) FreeUnused(ptr bindings.DevicePtr) error {
+	return d.Cleanup("free memory", func() error { return d.relaxed.MemFreeAsync(ptr, d.house) })
+}
+
+// settleFor bounds how long a statistic, a trim or a failed allocation waits for
+// releases that are under way.
+const settleFor = 250 * time.Millisecond
+
+// Settle finishes the releases that the GPU no longer holds up.
+func (d *Device) Settle() {
+	ctx, cancel := context.WithTimeout(context.Background(), settleFor)
+	defer cancel()
+	_ = d.settle(ctx) // what is left shows as still in use
+}
+
+func (d *Device) settle(ctx context.Context) error {
+	for worked := true; worked; {
+		worked = d.poller.pass()
+		for _, w := range []*worker{&d.quick, &d.slow} {
+			if done := w.flushed(); done != nil {
+				worked = true
+				select {
+				case <-done:
+				case <-ctx.Done():
+					return Cancelled(ctx)
+				}
+			}
+		}
+		if worked && ctx.Err() != nil {
+			return Cancelled(ctx)
+		}
+	}
+	return nil
+}
+
+// Reclaim is Settle that also gives peers a moment to unmap closed buffers, and
+// lets the driver see the frees as complete.
+func (d *Device) Reclaim() error {
+	for start := time.Now(); d.returning.Load() > 0 && time.Since(start) < settleFor; {
+		Nap(time.Since(start))
+	}
+	d.Settle()
+	return d.Wrap("finish earlier frees", d.relaxed.StreamSynchronize(d.house))
+}
+
+// Sync waits for the work now queued on every stream, and the releases behind it.
+func (d *Device) Sync(ctx context.Context) error {
+	if err := d.Check(); err != nil {
+		return err
+	}
+	var broken error
+	for _, s := range d.allStreams() {
+		if err := s.Drain(ctx); err != nil {
+			return err
+		}
+		broken = errors.Join(broken, s.takeBroken())
+	}
+	return errors.Join(broken, d.settle(ctx), d.Wrap("finish earlier frees", d.relaxed.StreamSynchronize(d.house)))
+}

@@ -1,0 +1,37 @@
+package gpu
+
+import "sync/atomic"
+
+// Gate lets Close race with use. Calls enter it for as long as they hold a
+// handle; whoever leaves a shut gate last disposes of the handle.
+type Gate struct{ state atomic.Int32 }
+
+const shut = 1 << 30
+
+// Enter reports whether the gate is open. If so, Leave must follow.
+func (g *Gate) Enter() bool {
+	for {
+		state := g.state.Load()
+		if state&shut != 0 {
+			return false
+		}
+		if g.state.CompareAndSwap(state, state+1) {
+			return true
+		}
+	}
+}
+
+// Hold enters once more, for a caller that is inside already.
+func (g *Gate) Hold() { g.state.Add(1) }
+
+// Leave reports whether the caller must dispose of the object.
+func (g *Gate) Leave() (last bool) { return g.state.Add(-1) == shut }
+
+// Shut reports whether the caller must dispose of the object: it is the first to
+// shut the gate, and nobody is inside.
+func (g *Gate) Shut() (last bool) { return g.state.Or(shut) == 0 }
+
+// IsShut reports whether Shut has been called.
+func (g *Gate) IsShut() bool { return g.state.Load()&shut != 0 }
+
+func (g *Gate) occupied() bool { return g.state.Load()&^shut != 0 }

@@ -1,0 +1,65 @@
+package gpu
+
+import "github.com/cugo/cugo/bindings"
+
+// Module is loaded code. Graphs and buffers over its variables keep it loaded.
+type Module struct {
+	gate   Gate
+	life   Alloc
+	handle bindings.Module
+}
+
+// AdoptModule takes over a loaded module.
+func (d *Device) AdoptModule(handle bindings.Module) *Module {
+	m := &Module{handle: handle}
+	m.life.Init(d, 0, 0, 0, m, nil)
+	Track(m, "module")
+	return m
+}
+
+// Free implements Backing.
+func (m *Module) Free(*Alloc) error {
+	d := m.life.dev
+	return d.WhenQuiet(func() error {
+		return d.Cleanup("unload a module", func() error { return d.relaxed.ModuleUnload(m.handle) })
+	})
+}
+
+// Life counts what keeps the module loaded.
+func (m *Module) Life() *Alloc { return &m.life }
+
+// Handle is valid between Enter and Leave.
+func (m *Module) Handle() bindings.Module { return m.handle }
+
+// IsClosed reports whether Close has been called.
+func (m *Module) IsClosed() bool { return m.gate.IsShut() }
+
+// Enter keeps the module loaded until Leave.
+func (m *Module) Enter() error {
+	if m == nil || m.life.dev == nil {
+		return Missing("module")
+	}
+	if !m.gate.Enter() {
+		return Closed("module")
+	}
+	return nil
+}
+
+// Leave ends an Enter.
+func (m *Module) Leave() {
+	if m.gate.Leave() {
+		m.life.dev.Later(m.life.Release)
+	}
+}
+
+// Close drops the owner's reference.
+func (m *Module) Close() error {
+	if m == nil || m.life.dev == nil {
+		return nil
+	}
+	Untrack(m)
+	if m.gate.Shut() {
+		return m.life.Release()
+	}
+	return nil
+}

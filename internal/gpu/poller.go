@@ -1,0 +1,190 @@
+package gpu
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The driver's own waits cannot be cancelled and hold a thread each, and its
+// callbacks stop after a fault. So waits are queries: a short spin by the
+// waiter, and then one goroutine a device for everybody.
+const (
+	spinFor  = 200 * time.Microsecond
+	shortNap = 10 * time.Microsecond
+	longNap  = time.Millisecond
+)
+
+// A watch is a condition on the GPU, and what to do when it holds.
+type watch struct {
+	poll func() (bool, error)
+	// done runs once, on the poller, and must not block. Its error is poll's, or
+	// errAbandoned.
+	done func(error)
+	// patient watches guard memory. They outlast a failed query, unless the
+	// context is lost.
+	patient   bool
+	abandoned atomic.Bool
+}
+
+var errAbandoned = errors.New("wait abandoned")
+
+// poller polls watches. Those of one key finish in order, so only the oldest is asked.
+type poller struct {
+	mu      sync.Mutex
+	queues  map[any][]*watch
+	running bool
+	stirred atomic.Bool // a watch was added
+	sweep   atomic.Bool // a watch was abandoned
+	passing sync.Mutex
+}
+
+func (p *poller) add(key any, w *watch) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.queues == nil {
+		p.queues = map[any][]*watch{}
+	}
+	p.queues[key] = append(p.queues[key], w)
+	p.stirred.Store(true)
+	if !p.running {
+		p.running = true
+		go p.run()
+	}
+}
+
+func (p *poller) run() {
+	active := time.Now()
+	for {
+		if progress := p.pass(); p.stirred.Swap(false) || progress {
+			active = time.Now()
+		}
+		p.mu.Lock()
+		if len(p.queues) == 0 {
+			p.running = false
+			p.mu.Unlock()
+			return
+		}
+		p.mu.Unlock()
+		Nap(time.Since(active))
+	}
+}
+
+// Nap sleeps between two polls of something that has taken this long so far.
+func Nap(waited time.Duration) {
+	nap := min(max(waited/8, shortNap), longNap)
+	if nap == longNap {
+		time.Sleep(nap)
+		return
+	}
+	// An idle Go scheduler rounds its timers up to a millisecond.
+	runtime.Gosched()
+	ts := unix.NsecToTimespec(int64(nap))
+	_ = unix.Nanosleep(&ts, nil) // cut short by a signal is as good
+}
+
+// pass finishes every watch whose condition holds.
+func (p *poller) pass() (progress bool) {
+	p.passing.Lock()
+	defer p.passing.Unlock()
+	if p.sweep.Swap(false) {
+		p.dropAbandoned()
+	}
+	p.mu.Lock()
+	keys := make([]any, 0, len(p.queues))
+	for key := range p.queues {
+		keys = append(keys, key)
+	}
+	p.mu.Unlock()
+	for _, key := range keys {
+		for w := p.head(key, false); w != nil; w = p.head(key, true) {
+			ok, err := w.poll()
+			if !ok && (err == nil || w.patient && !errors.Is(err, ErrContextLost)) {
+				break
+			}
+			w.done(err)
+			progress = true
+		}
+	}
+	return progress
+}
+
+// head returns the oldest watch of a key, after dropping one if asked to.
+func (p *poller) head(key any, drop bool) *watch {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	queue := p.queues[key]
+	if drop {
+		queue[0] = nil
+		queue = queue[1:]
+		p.queues[key] = queue
+	}
+	if len(queue) == 0 {
+		delete(p.queues, key)
+		return nil
+	}
+	return queue[0]
+}
+
+func (p *poller) dropAbandoned() {
+	var dropped []*watch
+	p.mu.Lock()
+	for key, queue := range p.queues {
+		p.queues[key] = slices.DeleteFunc(queue, func(w *watch) bool {
+			if !w.abandoned.Load() {
+				return false
+			}
+			dropped = append(dropped, w)
+			return true
+		})
+	}
+	p.mu.Unlock()
+	for _, w := range dropped {
+		w.done(errAbandoned)
+	}
+}
+
+// await blocks until w has sent its outcome, or abandons it.
+func (p *poller) await(ctx context.Context, w *watch, outcome <-chan error) error {
+	select {
+	case err := <-outcome:
+		return err
+	case <-ctx.Done():
+		w.abandoned.Store(true)
+		p.sweep.Store(true)
+		return Cancelled(ctx)
+	}
+}
+
+// Cancelled is the error of a wait that ctx ended.
+func Cancelled(ctx context.Context) error {
+	return Errorf(ctx.Err(), "gave up waiting: %w", context.Cause(ctx))
+}
+
+var spinners atomic.Int32
+
+// Spin polls for a moment, unless half of the processors are spinning already.
+func Spin(ctx context.Context, poll func() (bool, error)) (bool, error) {
+	if ok, err := poll(); ok || err != nil {
+		return ok, err
+	}
+	defer spinners.Add(-1)
+	if n := int(spinners.Add(1)); n > 1 && n > runtime.GOMAXPROCS(0)/2 {
+		return false, nil
+	}
+	start := time.Now()
+	for i := 1; ; i++ {
+		if ok, err := poll(); ok || err != nil {
+			return ok, err
+		}
+		if i%16 == 0 && (ctx.Err() != nil || time.Since(start) > spinFor) {
+			return false, nil
+		}
+	}
+}

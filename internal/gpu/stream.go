@@ -1,0 +1,286 @@
+package gpu
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cugo/cugo/bindings"
+)
+
+// Stream is a queue of GPU work.
+type Stream struct {
+	gate    Gate
+	dev     *Device
+	handle  bindings.Stream
+	capture *Capture // set for life on the streams of a capture
+	foreign bool     // owned by other code, which may capture on it
+
+	marks   atomic.Uint64 // the last Mark given out
+	reached atomic.Uint64 // the last Mark known to be passed
+	deps    atomic.Pointer[[]Dep]
+
+	mu      sync.Mutex
+	drained bool     // closed, and its work is done
+	onDrain []func() // waiting for drained
+}
+
+// NewStream makes a stream that does not synchronize with the default stream.
+func (d *Device) NewStream(priority int) (*Stream, error) {
+	s, err := d.newStream(priority)
+	if err != nil {
+		return nil, err
+	}
+	return d.adopt(s), nil
+}
+
+func (d *Device) newStream(priority int) (*Stream, error) {
+	if err := d.Check(); err != nil {
+		return nil, err
+	}
+	if priority != int(int32(priority)) {
+		return nil, Invalid("stream priority %d is out of range", priority)
+	}
+	handle, err := d.relaxed.StreamCreateWithPriority(uint32(bindings.StreamNonBlocking), int32(priority))
+	if err != nil {
+		return nil, d.Wrap("make a stream", err)
+	}
+	return &Stream{dev: d, handle: handle}, nil
+}
+
+// WrapStream borrows a stream of other code.
+func (d *Device) WrapStream(handle bindings.Stream) (*Stream, error) {
+	if err := d.Check(); err != nil {
+		return nil, err
+	}
+	if handle == bindings.StreamPerThread {
+		return nil, Invalid("the per-thread default stream cannot be wrapped, because goroutines change threads")
+	}
+	owner, err := d.relaxed.StreamGetCtx(handle)
+	if err != nil {
+		return nil, d.Wrap("wrap a stream", err)
+	}
+	if owner != d.context {
+		return nil, Errorf(ErrWrongDevice, "the stream does not belong to the primary context of device %d", d.ordinal)
+	}
+	return d.adopt(&Stream{dev: d, handle: handle, foreign: true}), nil
+}
+
+func (d *Device) adopt(s *Stream) *Stream {
+	d.mu.Lock()
+	d.streams[s] = struct{}{}
+	d.mu.Unlock()
+	Track(s, "stream")
+	return s
+}
+
+// Device is the stream's device.
+func (s *Stream) Device() *Device { return s.dev }
+
+// Handle is valid between Enter and Leave.
+func (s *Stream) Handle() bindings.Stream { return s.handle }
+
+// IsClosed reports whether Close has been called.
+func (s *Stream) IsClosed() bool { return s.gate.IsShut() }
+
+// Capture is the capture that the stream belongs to, or nil.
+func (s *Stream) Capture() *Capture { return s.capture }
+
+// Enter keeps the handle valid until Leave.
+func (s *Stream) Enter() error {
+	if s == nil || s.dev == nil {
+		return Missing("stream")
+	}
+	if err := s.dev.Lost(); err != nil {
+		return err
+	}
+	if !s.gate.Enter() {
+		return Closed("stream")
+	}
+	return nil
+}
+
+// Leave ends an Enter.
+func (s *Stream) Leave() {
+	if s.gate.Leave() {
+		s.dev.Later(s.dispose)
+	}
+}
+
+// EnterLive is Enter for an operation that a graph cannot record.
+func (s *Stream) EnterLive(op string) error {
+	if err := s.Enter(); err != nil {
+		return err
+	}
+	if s.capture == nil && !s.foreign {
+		return nil
+	}
+	capturing, err := s.capturing()
+	if err == nil && capturing {
+		err = Errorf(ErrCapturing, "cannot %s on a stream that is being captured", op)
+	}
+	if err != nil {
+		s.Leave()
+	}
+	return err
+}
+
+// Check is EnterLive for a caller that does not need the handle.
+func (s *Stream) Check(op string) error {
+	if s != nil && s.dev != nil && s.capture == nil && !s.foreign && !s.gate.IsShut() {
+		return s.dev.Lost()
+	}
+	err := s.EnterLive(op)
+	if err == nil {
+		s.Leave()
+	}
+	return err
+}
+
+func (s *Stream) capturing() (bool, error) {
+	if !s.foreign {
+		return s.capture != nil, nil
+	}
+	status, err := s.dev.relaxed.StreamIsCapturing(s.handle)
+	if errors.Is(err, bindings.ErrStreamCaptureImplicit) {
+		return true, nil
+	}
+	return status != bindings.StreamCaptureStatusNone, s.dev.Wrap("ask whether a stream is being captured", err)
+}
+
+// Priority reads the stream's priority.
+func (s *Stream) Priority() (int, error) {
+	if err := s.Enter(); err != nil {
+		return 0, err
+	}
+	defer s.Leave()
+	priority, err := s.dev.relaxed.StreamGetPriority(s.handle)
+	return int(priority), s.dev.Wrap("read a stream's priority", err)
+}
+
+// WaitStream orders s after the work now queued on other.
+func (s *Stream) WaitStream(other *Stream) error {
+	if err := s.Enter(); err != nil {
+		return err
+	}
+	defer s.Leave()
+	if err := other.Enter(); err != nil {
+		return err
+	}
+	defer other.Leave()
+	if s.capture != other.capture {
+		return errCrossesCapture()
+	}
+	if s == other {
+		return nil
+	}
+	if err := s.follow(other); err != nil {
+		return err
+	}
+	s.inherit(other.deps.Load())
+	return nil
+}
+
+func errCrossesCapture() error {
+	return Errorf(ErrCapturing, "work inside a capture and work outside it cannot wait for each other; Stream.Fork makes another stream of the same capture")
+}
+
+// follow is WaitStream for two handles that are known to be valid.
+func (s *Stream) follow(other *Stream) error {
+	event, err := other.recordNew()
+	if err != nil {
+		return err
+	}
+	err = s.dev.Wrap("wait for a stream", s.dev.strict.StreamWaitEvent(s.handle, event, 0))
+	return errors.Join(err, other.dev.destroyEvent(event))
+}
+
+// Fork makes a stream that starts after the work now queued on s.
+func (s *Stream) Fork() (*Stream, error) {
+	if err := s.Enter(); err != nil {
+		return nil, err
+	}
+	defer s.Leave()
+	if s.capture != nil {
+		return s.capture.fork(s)
+	}
+	priority, err := s.Priority()
+	if err != nil {
+		return nil, err
+	}
+	fork, err := s.dev.NewStream(priority)
+	if err != nil {
+		return nil, err
+	}
+	if err := fork.WaitStream(s); err != nil {
+		return nil, errors.Join(err, fork.Close())
+	}
+	return fork, nil
+}
+
+// Close lets queued work finish, and then gives the handle back.
+func (s *Stream) Close() error {
+	if s == nil || s.dev == nil {
+		return nil
+	}
+	if s.foreign {
+		// Nothing can be learnt about a stream in capture, and it cannot be asked later.
+		if err := s.Check("close the wrapper"); errors.Is(err, ErrCapturing) {
+			return err
+		}
+	}
+	Untrack(s)
+	if s.gate.Shut() {
+		return s.dispose()
+	}
+	return nil
+}
+
+func (s *Stream) dispose() error {
+	if s.capture != nil {
+		return nil // the end of the capture destroys its streams
+	}
+	idle, err := s.query()
+	if errors.Is(err, ErrContextLost) {
+		idle, err = true, nil
+	}
+	if idle {
+		return s.finish()
+	}
+	w := &watch{patient: true, done: func(error) { s.dev.quick.add(s.finish) }}
+	failed := s.fence(w)
+	if failed == nil {
+		return err
+	}
+	if s.foreign {
+		// Its owner may destroy it once Close has returned.
+		err = errors.Join(err, s.dev.Cleanup("wait for a stream", func() error { return s.dev.relaxed.StreamSynchronize(s.handle) }))
+		return errors.Join(err, failed, s.finish())
+	}
+	w.poll = s.query
+	s.dev.poller.add(s, w)
+	return errors.Join(err, failed)
+}
+
+// finish ends a closed stream whose work is done.
+func (s *Stream) finish() (err error) {
+	if !s.foreign {
+		err = s.destroy()
+	}
+	s.reached.Store(s.marks.Load())
+	s.mu.Lock()
+	waiting := s.onDrain
+	s.drained, s.onDrain = true, nil
+	s.mu.Unlock()
+	for _, arrive := range waiting {
+		arrive()
+	}
+	s.dev.mu.Lock()
+	delete(s.dev.streams, s)
+	s.dev.mu.Unlock()
+	return err
+}
+
+func (s *Stream) destroy() error {
+	return s.dev.Cleanup("destroy a stream", func() error { return s.dev.relaxed.StreamDestroy(s.handle) })
+}

@@ -1,0 +1,121 @@
+package mem
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/gpu"
+)
+
+// Hoarder keeps memory that nobody uses, and can give it back.
+type Hoarder interface{ Trim(keep int) error }
+
+var hoarders = struct {
+	sync.Mutex
+	all map[Hoarder]struct{}
+}{all: map[Hoarder]struct{}{}}
+
+// SetHoarder says whether h is to be trimmed when any allocation does not fit.
+func SetHoarder(h Hoarder, on bool) {
+	hoarders.Lock()
+	defer hoarders.Unlock()
+	if on {
+		hoarders.all[h] = struct{}{}
+	} else {
+		delete(hoarders.all, h)
+	}
+}
+
+// Allocate calls the driver through call. If memory is short, it gives back what it
+// can and calls once more.
+func Allocate[T any](d *gpu.Device, what string, size int, call func() (T, error)) (T, error) {
+	v, err := call()
+	if err == nil {
+		return v, nil
+	}
+	if errors.Is(err, bindings.ErrOutOfMemory) {
+		hoarders.Lock()
+		all := slices.Collect(maps.Keys(hoarders.all))
+		hoarders.Unlock()
+		for _, h := range all {
+			gpu.Warn(h.Trim(0))
+		}
+		if err := d.Reclaim(); err != nil {
+			return v, err
+		}
+		if v, err = call(); err == nil {
+			return v, nil
+		}
+	}
+	return v, gpu.Hint(d.Wrap("allocate "+what, err), "%d bytes were asked for on device %d", size, d.Ordinal())
+}
+
+// EnterToAllocate enters s for an allocation that a graph cannot record. If d is not
+// nil, s must be one of its streams.
+func EnterToAllocate(d *gpu.Device, s *gpu.Stream, size int) error {
+	if err := gpu.CheckSize(size); err != nil {
+		return err
+	}
+	if err := s.EnterLive("allocate from this resource"); err != nil {
+		if errors.Is(err, gpu.ErrCapturing) {
+			return gpu.Hint(err, "in a capture, allocate from memory.GraphMemory")
+		}
+		return err
+	}
+	if err := OnDevice(d, s); err != nil {
+		s.Leave()
+		return err
+	}
+	return nil
+}
+
+// OnDevice refuses a stream that is not d's, unless d is nil.
+func OnDevice(d *gpu.Device, s *gpu.Stream) error {
+	if d != nil && s.Device() != d {
+		return gpu.Errorf(gpu.ErrWrongDevice, "the resource is on device %d and the stream on device %d", d.Ordinal(), s.Device().Ordinal())
+	}
+	return nil
+}
+
+// FreeOrdered frees stream-ordered memory, and then calls then.
+func FreeOrdered(a *gpu.Alloc, then func() error) error {
+	if done, err := a.FreeInOrder(); done {
+		if failed := then(); failed != nil {
+			return errors.Join(err, failed)
+		}
+		return err
+	}
+	return a.WhenIdle(func() error { return errors.Join(a.Device().FreeUnused(a.Ptr()), then()) })
+}
+
+// DeviceLocation is the driver's name for a device's memory.
+func DeviceLocation(ordinal int) bindings.MemLocation {
+	return bindings.MemLocation{Type: bindings.MemLocationTypeDevice, ID: int32(ordinal)}
+}
+
+// OnHost reports whether a location is host memory.
+func OnHost(l bindings.MemLocation) bool {
+	return l.Type == bindings.MemLocationTypeHost || l.Type == bindings.MemLocationTypeHostNUMA
+}
+
+// CheckPeers refuses devices that cannot be let into d's memory. It returns the ordinals
+// of the others, once each and without d's.
+func CheckPeers(d *gpu.Device, peers []*gpu.Device, host bool) ([]int, error) {
+	var ordinals []int
+	for _, peer := range peers {
+		can, err := peer.CanAccess(d)
+		if err != nil {
+			return nil, err
+		}
+		if !can && !host {
+			return nil, gpu.Errorf(gpu.ErrUnsupported, "device %d cannot access the memory of device %d", peer.Ordinal(), d.Ordinal())
+		}
+		if peer != d && !slices.Contains(ordinals, peer.Ordinal()) {
+			ordinals = append(ordinals, peer.Ordinal())
+		}
+	}
+	return ordinals, nil
+}

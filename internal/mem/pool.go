@@ -1,0 +1,213 @@
+package mem
+
+import (
+	"crypto/rand"
+	"errors"
+	"sync"
+	"unsafe"
+
+	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/gpu"
+)
+
+// sharing is held around every call that makes, exports, imports or destroys a shared
+// pool or its pointers. Some drivers crash when threads do these at once, and an import
+// must not overlap the last free of the same pointer.
+var sharing sync.Mutex
+
+// PoolID names a shareable pool in every process. The zero PoolID is no name.
+type PoolID [16]byte
+
+// Pool is a memory pool: the device's, our own, or an imported one.
+type Pool struct {
+	// gate is entered by calls and by each live allocation.
+	gate gpu.Gate
+	// life has one reference, for the gate. Connections pin it to learn of the pool's end.
+	life     gpu.Alloc
+	dev      *gpu.Device
+	handle   bindings.MemoryPool
+	location bindings.MemLocation
+	traits   gpu.Traits
+	owned    int // how many times the driver must be told to destroy it
+	id       PoolID
+	fd       int // -1 unless it can be shared
+	leave    func() error
+
+	access sync.Mutex
+
+	// For an imported pool, under sharing:
+	users    int
+	verified bool
+	byData   map[bindings.MemPoolPtrExportData]*PoolImport
+	byPtr    map[bindings.DevicePtr]*PoolImport
+}
+
+func newPool(d *gpu.Device, handle bindings.MemoryPool, location bindings.MemLocation, traits gpu.Traits, owned int) *Pool {
+	p := &Pool{dev: d, handle: handle, location: location, traits: traits, owned: owned, fd: -1}
+	p.life.Init(d, 0, 0, 0, gpu.FreeFunc(p.destroy), nil)
+	p.leave = func() error {
+		if p.gate.Leave() {
+			return p.life.Release()
+		}
+		return nil
+	}
+	return p
+}
+
+// BorrowPool wraps a pool that is not ours to destroy.
+func BorrowPool(d *gpu.Device, handle bindings.MemoryPool) *Pool {
+	return newPool(d, handle, DeviceLocation(d.Ordinal()), 0, 0)
+}
+
+// CreatePool makes a pool, and exports it if props ask for a handle type.
+func CreatePool(d *gpu.Device, props bindings.MemPoolProps) (*Pool, error) {
+	var traits gpu.Traits
+	if props.AllocType == bindings.MemAllocationTypeManaged {
+		traits = gpu.Managed
+	} else if OnHost(props.Location) {
+		traits = gpu.Host
+	}
+	sharing.Lock()
+	handle, err := d.Driver().MemPoolCreate(props)
+	if err != nil {
+		sharing.Unlock()
+		return nil, d.Wrap("make a pool", err)
+	}
+	p := newPool(d, handle, props.Location, traits, 1)
+	if props.HandleTypes != bindings.MemHandleTypeNone {
+		_, _ = rand.Read(p.id[:]) // never fails
+		p.fd, err = exportFD(d, "export a pool", func(out unsafe.Pointer) error {
+			return d.Driver().MemPoolExportToShareableHandle(out, handle, props.HandleTypes, 0)
+		})
+	}
+	sharing.Unlock()
+	if err == nil && traits == gpu.Host {
+		err = p.grantAll()
+	}
+	if err != nil {
+		return nil, errors.Join(err, p.destroy())
+	}
+	return p, nil
+}
+
+func (p *Pool) destroy() error {
+	sharing.Lock()
+	defer sharing.Unlock()
+	return p.destroyLocked()
+}
+
+func (p *Pool) destroyLocked() error {
+	if p.owned == 0 {
+		return nil
+	}
+	err := p.revokeAll()
+	for ; p.owned > 0; p.owned-- {
+		err = errors.Join(err, p.dev.Cleanup("destroy a pool", func() error { return p.dev.Driver().MemPoolDestroy(p.handle) }))
+	}
+	CloseAll(p.fd)
+	return err
+}
+
+// Device is the device that the pool was made for.
+func (p *Pool) Device() *gpu.Device { return p.dev }
+
+// Handle is valid between Enter and Leave.
+func (p *Pool) Handle() bindings.MemoryPool { return p.handle }
+
+// Location is where the memory is.
+func (p *Pool) Location() bindings.MemLocation { return p.location }
+
+// ID is zero unless the pool can be shared.
+func (p *Pool) ID() PoolID { return p.id }
+
+// FD is valid while the pool is entered or has an allocation, and is -1 unless it can be shared.
+func (p *Pool) FD() int { return p.fd }
+
+// Life can be pinned while the pool is entered or has an allocation.
+func (p *Pool) Life() *gpu.Alloc { return &p.life }
+
+// IsClosed reports whether Close has been called.
+func (p *Pool) IsClosed() bool { return p.gate.IsShut() }
+
+// Enter keeps the handle valid until Leave.
+func (p *Pool) Enter() error {
+	if p == nil || p.dev == nil {
+		return gpu.Missing("pool")
+	}
+	if !p.gate.Enter() {
+		return gpu.Closed("pool")
+	}
+	return nil
+}
+
+// Leave ends an Enter.
+func (p *Pool) Leave() { gpu.Warn(p.leave()) }
+
+// Close destroys the pool once its last allocation is freed.
+func (p *Pool) Close() error {
+	if p == nil || p.dev == nil {
+		return nil
+	}
+	gpu.Untrack(p)
+	if p.gate.Shut() {
+		return p.life.Release()
+	}
+	return nil
+}
+
+// Alloc allocates in s's order.
+func (p *Pool) Alloc(s *gpu.Stream, size int) (*gpu.Buffer, error) {
+	if err := p.Enter(); err != nil {
+		return nil, err
+	}
+	only := p.dev
+	if p.traits != 0 {
+		only = nil // host and managed memory serve every device
+	}
+	if err := EnterToAllocate(only, s, size); err != nil {
+		p.Leave()
+		return nil, err
+	}
+	defer s.Leave()
+	if size == 0 {
+		return gpu.NewBuffer(p.dev, 0, 0, p.traits, p, nil), nil
+	}
+	d := s.Device()
+	ptr, err := Allocate(d, "from a pool", size, func() (bindings.DevicePtr, error) {
+		return d.Driver().MemAllocFromPoolAsync(uint64(size), p.handle, s.Handle())
+	})
+	if err != nil {
+		p.Leave()
+		return nil, err
+	}
+	return gpu.NewBuffer(p.dev, ptr, size, p.traits, p, s), nil
+}
+
+// Free implements gpu.Backing.
+func (p *Pool) Free(a *gpu.Alloc) error {
+	if a.Size() == 0 {
+		return p.leave()
+	}
+	return FreeOrdered(a, p.leave)
+}
+
+// ExportPointer describes one of the pool's allocations, asking the driver only once.
+func (p *Pool) ExportPointer(a *gpu.Alloc) (bindings.MemPoolPtrExportData, error) {
+	if p.fd < 0 {
+		return bindings.MemPoolPtrExportData{}, NotShareable()
+	}
+	if a.Size() == 0 {
+		return bindings.MemPoolPtrExportData{}, nil
+	}
+	return gpu.Exported(a, func() (bindings.MemPoolPtrExportData, error) {
+		sharing.Lock()
+		defer sharing.Unlock()
+		data, err := p.dev.Driver().MemPoolExportPointer(a.Ptr())
+		return data, p.dev.Wrap("export a buffer", err)
+	})
+}
+
+// NotShareable is the error for a pool that was made without a handle type.
+func NotShareable() error {
+	return gpu.Invalid("the pool is not shareable; make it with memory.NewPool or memory.NewPinnedPool, and the option Shareable")
+}

@@ -1,0 +1,268 @@
+package mem
+
+import (
+	"errors"
+	"unsafe"
+
+	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/gpu"
+)
+
+// The driver gives all imports of a pool one handle, and all imports of a pointer one
+// address that the first free unmaps. These tables count them instead. They are
+// guarded by sharing.
+var (
+	poolsByID     = map[PoolID]*Pool{}
+	poolsByHandle = map[bindings.MemoryPool]*Pool{}
+)
+
+// poolLocationSince is the first driver that says where a pool's memory is.
+const poolLocationSince = 13020
+
+// PoolOrigin is what travels beside a pool's fd.
+type PoolOrigin struct {
+	ID     PoolID
+	Device gpu.UUID
+	Host   bool
+	Node   int // of a host pool, or -1 if unknown
+}
+
+// Origin describes the pool to another process.
+func (p *Pool) Origin() PoolOrigin {
+	origin := PoolOrigin{ID: p.id, Device: p.dev.UUID(), Host: OnHost(p.location), Node: -1}
+	if origin.Host {
+		origin.Node = int(p.location.ID)
+	}
+	return origin
+}
+
+// ImportPool opens the pool behind fd, which stays the caller's. Drop must follow.
+func ImportPool(fd int, origin PoolOrigin) (*Pool, error) {
+	d, err := gpu.OpenUUID(origin.Device)
+	if origin.Host && errors.Is(err, gpu.ErrNoDevice) {
+		d, err = gpu.Open(0) // host memory serves any device
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := d.Check(); err != nil {
+		return nil, err
+	}
+	location, traits := DeviceLocation(d.Ordinal()), gpu.Imported
+	if origin.Host {
+		location, traits = bindings.MemLocation{Type: bindings.MemLocationTypeHostNUMA, ID: int32(origin.Node)}, gpu.Imported|gpu.Host
+	}
+	sharing.Lock()
+	defer sharing.Unlock()
+	if p := poolsByID[origin.ID]; p != nil {
+		return p.reuse(location, origin.ID)
+	}
+	own, err := Dup(fd)
+	if err != nil {
+		return nil, err
+	}
+	handle, err := d.Driver().MemPoolImportFromShareableHandle(uintptr(own), bindings.MemHandleTypePosixFileDescriptor, 0)
+	if err != nil {
+		CloseAll(own)
+		return nil, gpu.Hint(d.Wrap("import a pool", err), "the file descriptor must be that of a pool on device %v", origin.Device)
+	}
+	if p := poolsByHandle[handle]; p != nil {
+		CloseAll(own)
+		p.owned++ // a destroy would fail now if it has buffers
+		return p.reuse(location, origin.ID)
+	}
+	p := newPool(d, handle, location, traits, 1)
+	p.fd, p.id, p.users = own, origin.ID, 1
+	p.byData, p.byPtr = map[bindings.MemPoolPtrExportData]*PoolImport{}, map[bindings.DevicePtr]*PoolImport{}
+	if err = p.learnLocation(); err == nil && origin.Host {
+		err = p.grantAll()
+	}
+	if err != nil {
+		return nil, errors.Join(err, p.destroyLocked())
+	}
+	if poolsByHandle[handle] = p; p.id != (PoolID{}) {
+		poolsByID[p.id] = p
+	}
+	return p, nil
+}
+
+func (p *Pool) reuse(claimed bindings.MemLocation, id PoolID) (*Pool, error) {
+	if err := agree(claimed, p.location); err != nil {
+		return nil, err
+	}
+	if id != (PoolID{}) && id != p.id {
+		if p.id != (PoolID{}) {
+			return nil, gpu.Invalid("the pool is imported already as %x, so it cannot also be %x", p.id, id)
+		}
+		p.id, poolsByID[id] = id, p
+	}
+	p.users++
+	return p, nil
+}
+
+func agree(claimed, real bindings.MemLocation) error {
+	switch {
+	case OnHost(claimed) != OnHost(real):
+		return gpu.Invalid("the descriptor says that the pool is in %v memory, but it is in %v memory", claimed.Type, real.Type)
+	case claimed.ID == real.ID || claimed.ID < 0 || real.ID < 0:
+		return nil
+	case OnHost(real):
+		return gpu.Invalid("the descriptor says that the pool is on NUMA node %d, but it is on node %d", claimed.ID, real.ID)
+	}
+	return gpu.Errorf(gpu.ErrWrongDevice, "the descriptor says that the pool is on device %d, but it is on device %d", claimed.ID, real.ID)
+}
+
+func (p *Pool) learnLocation() error {
+	if p.dev.Version() < poolLocationSince {
+		return nil
+	}
+	real := new(bindings.MemLocation)
+	err := p.dev.Driver().MemPoolGetAttribute(p.handle, bindings.MemPoolAttrLocationType, unsafe.Pointer(&real.Type))
+	if err == nil {
+		err = p.dev.Driver().MemPoolGetAttribute(p.handle, bindings.MemPoolAttrLocationID, unsafe.Pointer(&real.ID))
+	}
+	if err != nil {
+		return p.dev.Wrap("read an imported pool's location", err)
+	}
+	if err = agree(p.location, *real); err == nil {
+		p.location = *real
+	}
+	return err
+}
+
+// SharedOrigin is Origin for an imported pool, which may learn its name late.
+func (p *Pool) SharedOrigin() PoolOrigin {
+	sharing.Lock()
+	defer sharing.Unlock()
+	return p.Origin()
+}
+
+// Drop ends an ImportPool.
+func (p *Pool) Drop() error {
+	sharing.Lock()
+	defer sharing.Unlock()
+	return p.dropLocked()
+}
+
+func (p *Pool) dropLocked() error {
+	if p.users--; p.users > 0 {
+		return nil
+	}
+	delete(poolsByID, p.id)
+	delete(poolsByHandle, p.handle)
+	return p.destroyLocked()
+}
+
+// PoolImport is an imported pointer. It is the Backing of each import of it.
+type PoolImport struct {
+	pool  *Pool
+	keys  []bindings.MemPoolPtrExportData
+	ptr   bindings.DevicePtr
+	size  int
+	users int
+}
+
+// ImportPointer maps an allocation of an imported pool, of which it offers size bytes.
+func (p *Pool) ImportPointer(data bindings.MemPoolPtrExportData, size int) (*gpu.Alloc, error) {
+	a := new(gpu.Alloc)
+	if size == 0 {
+		a.Init(p.dev, 0, 0, p.traits, gpu.Nothing{}, nil)
+		return a, nil
+	}
+	sharing.Lock()
+	defer sharing.Unlock()
+	im, err := p.importLocked(data)
+	if err != nil {
+		return nil, err
+	}
+	if size > im.size {
+		return nil, errors.Join(gpu.Invalid("the descriptor claims %d bytes of an allocation that has %d", size, im.size), im.dropLocked())
+	}
+	a.Init(p.dev, im.ptr, size, p.traits, im, nil)
+	return a, nil
+}
+
+func (p *Pool) importLocked(data bindings.MemPoolPtrExportData) (*PoolImport, error) {
+	if im := p.byData[data]; im != nil {
+		im.users++
+		return im, nil
+	}
+	ptr, err := p.dev.Driver().MemPoolImportPointer(p.handle, data)
+	if errors.Is(err, bindings.ErrInvalidValue) {
+		return nil, gpu.Errorf(gpu.ErrInvalid, "import a buffer: %w; its descriptor is damaged, or belongs to another pool", err)
+	}
+	if err != nil {
+		return nil, p.dev.Wrap("import a buffer", err)
+	}
+	im := p.byPtr[ptr]
+	if im == nil {
+		im = &PoolImport{pool: p, ptr: ptr}
+		p.byPtr[ptr] = im
+		p.users++
+		err = im.measure()
+	}
+	im.users++
+	im.keys = append(im.keys, data)
+	p.byData[data] = im
+	if err != nil {
+		return nil, errors.Join(err, im.dropLocked())
+	}
+	return im, nil
+}
+
+// measure learns the real size, and on the pool's first pointer checks its claimed location.
+func (im *PoolImport) measure() (err error) {
+	p := im.pool
+	if im.size, err = bytesFrom(p.dev, im.ptr); err != nil || p.verified {
+		return err
+	}
+	info, err := Inspect(p.dev, im.ptr)
+	if err != nil {
+		return err
+	}
+	real := DeviceLocation(info.Ordinal)
+	if info.Type == bindings.MemoryTypeHost {
+		real = bindings.MemLocation{Type: bindings.MemLocationTypeHostNUMA, ID: -1}
+	}
+	err = agree(p.location, real)
+	p.verified = err == nil
+	return err
+}
+
+// Pool is the pool that the pointer came through.
+func (im *PoolImport) Pool() *Pool { return im.pool }
+
+// Data is what the pointer was imported from.
+func (im *PoolImport) Data() bindings.MemPoolPtrExportData {
+	sharing.Lock()
+	defer sharing.Unlock()
+	return im.keys[0]
+}
+
+// Free implements gpu.Backing.
+func (im *PoolImport) Free(a *gpu.Alloc) error {
+	return a.WhenIdle(func() error {
+		sharing.Lock()
+		defer sharing.Unlock()
+		return im.dropLocked()
+	})
+}
+
+// Reaches implements gpu.PeerBacking.
+func (im *PoolImport) Reaches(a *gpu.Alloc, d *gpu.Device) (bool, error) {
+	return im.pool.Reaches(a, d)
+}
+
+func (im *PoolImport) dropLocked() error {
+	if im.users--; im.users > 0 {
+		return nil
+	}
+	p := im.pool
+	delete(p.byPtr, im.ptr)
+	for _, key := range im.keys {
+		delete(p.byData, key)
+	}
+	// On pool memory cuMemFree waits for nothing, and is complete when it returns.
+	err := p.dev.Cleanup("free an import", func() error { return p.dev.Driver().MemFree(im.ptr) })
+	return errors.Join(err, p.dropLocked())
+}

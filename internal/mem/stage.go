@@ -1,0 +1,288 @@
+package mem
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/gpu"
+)
+
+// A copy with Go memory takes one of three ways, so that the driver never holds a Go
+// address while it waits behind other work, which could not be cancelled:
+//   - a small one goes through a pinned slot, in stream order;
+//   - a middling one waits for the stream, and is then the driver's, on an idle lane;
+//   - a large one waits too, and then goes through the pinned chunks of several lanes.
+const (
+	smallUpload = 64 << 10
+	slotSize    = 256 << 10
+	slotCount   = 16
+	largeCopy   = 4 << 20
+	chunkSize   = 2 << 20
+	laneCount   = 8
+)
+
+// stager is a device's pinned memory for copies. It is made on first use, and kept,
+// because freeing pinned memory waits for the whole context.
+type stager struct {
+	mu    sync.Mutex
+	slots []*slot // those not in use; nil before the first small copy
+	lanes chan *lane
+	large bool // the lanes have their chunks
+	base  uintptr
+}
+
+type slot struct {
+	address uintptr
+	busy    gpu.Mark // the GPU uses it until then
+}
+
+type lane struct {
+	index  int
+	stream bindings.Stream
+	events [2]bindings.Event
+}
+
+// takeSlot returns nil if the GPU still uses them all.
+func (st *stager) takeSlot(d *gpu.Device) (*slot, error) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.slots == nil {
+		base, err := d.Driver().MemHostAlloc(slotCount*slotSize, bindings.MemHostAllocPortable)
+		if err != nil {
+			return nil, d.Wrap("allocate pinned memory for copies", err)
+		}
+		for i := range uintptr(slotCount) {
+			st.slots = append(st.slots, &slot{address: base + i*slotSize})
+		}
+	}
+	for _, ask := range [...]bool{false, true} {
+		for i := len(st.slots) - 1; i >= 0; i-- { // the latest is the likeliest to be in the CPU's cache
+			if s := st.slots[i]; s.busy.Passed(ask) {
+				st.slots = append(st.slots[:i], st.slots[i+1:]...)
+				return s, nil
+			}
+		}
+	}
+	return nil, nil
+}
+
+func (st *stager) putSlot(s *slot) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.slots = append(st.slots, s)
+}
+
+// Transfer copies between data and b, after the work queued on s. Both are entered.
+func Transfer(ctx context.Context, s *gpu.Stream, b *gpu.Buffer, data []byte, upload bool) error {
+	d := s.Device()
+	st := gpu.Local[stager](d)
+	host := b.Traits()&gpu.Host != 0
+	if n := len(data); !host && n > 0 && (n <= smallUpload || !upload && n <= slotSize) {
+		slot, err := st.takeSlot(d)
+		if err != nil {
+			return err
+		}
+		if slot != nil {
+			defer st.putSlot(slot)
+			return slot.transfer(ctx, s, b.Ptr(), data, upload)
+		}
+	}
+	wait := s.Sync
+	if upload {
+		wait = s.Drain // what a peer left unfinished is for a wait or a download to report
+	}
+	if err := wait(ctx); err != nil || len(data) == 0 {
+		return err
+	}
+	if host {
+		move(data, uintptr(b.Ptr()), upload)
+		return nil
+	}
+	return st.transferIdle(ctx, d, b.Ptr(), data, upload)
+}
+
+// move copies between data and pinned memory, to the latter for an upload.
+func move(data []byte, pinned uintptr, upload bool) {
+	if upload {
+		copy(gpu.Bytes(pinned, len(data)), data)
+	} else {
+		copy(data, gpu.Bytes(pinned, len(data)))
+	}
+}
+
+func queueCopy(d *gpu.Device, stream bindings.Stream, ptr bindings.DevicePtr, host unsafe.Pointer, size int, upload bool) error {
+	if upload {
+		return d.Wrap("upload", d.Driver().MemcpyHtoDAsync(ptr, host, uint64(size), stream))
+	}
+	return d.Wrap("download", d.Driver().MemcpyDtoHAsync(host, ptr, uint64(size), stream))
+}
+
+func (sl *slot) transfer(ctx context.Context, s *gpu.Stream, ptr bindings.DevicePtr, data []byte, upload bool) error {
+	if upload {
+		move(data, sl.address, true)
+	}
+	err := queueCopy(s.Device(), s.Handle(), ptr, gpu.Pointer(sl.address), len(data), upload)
+	if sl.busy = s.Mark(); err != nil || upload {
+		return err
+	}
+	if err := s.Sync(ctx); err != nil {
+		return err
+	}
+	move(data, sl.address, false)
+	return nil
+}
+
+func (st *stager) prepare(d *gpu.Device, large bool) (err error) {
+	var base uintptr
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.lanes == nil {
+		if st.lanes, err = newLanes(d); err != nil {
+			return err
+		}
+	}
+	if large && !st.large {
+		if base, err = d.Driver().MemHostAlloc(laneCount*2*chunkSize, bindings.MemHostAllocPortable); err != nil {
+			return d.Wrap("allocate pinned memory for copies", err)
+		}
+		st.base, st.large = base, true
+	}
+	return nil
+}
+
+func newLanes(d *gpu.Device) (chan *lane, error) {
+	var undo []func() error
+	fail := func(err error) (chan *lane, error) {
+		err = d.Wrap("prepare for copies", err)
+		for _, call := range undo {
+			err = errors.Join(err, d.Cleanup("undo the preparation for copies", call))
+		}
+		return nil, err
+	}
+	lanes := make(chan *lane, laneCount)
+	for i := range laneCount {
+		stream, err := d.Driver().StreamCreate(uint32(bindings.StreamNonBlocking))
+		if err != nil {
+			return fail(err)
+		}
+		undo = append(undo, func() error { return d.Driver().StreamDestroy(stream) })
+		l := &lane{index: i, stream: stream}
+		for j := range l.events {
+			if l.events[j], err = d.Driver().EventCreate(uint32(bindings.EventDisableTiming)); err != nil {
+				return fail(err)
+			}
+			undo = append(undo, func() error { return d.Driver().EventDestroy(l.events[j]) })
+		}
+		lanes <- l
+	}
+	return lanes, nil
+}
+
+// transferIdle copies memory that no queued work is ordered against.
+func (st *stager) transferIdle(ctx context.Context, d *gpu.Device, ptr bindings.DevicePtr, data []byte, upload bool) error {
+	large := len(data) >= largeCopy
+	if err := st.prepare(d, large); err != nil {
+		return err
+	}
+	var first *lane
+	select {
+	case first = <-st.lanes:
+	case <-ctx.Done():
+		return gpu.Cancelled(ctx)
+	}
+	if !large {
+		var pinner runtime.Pinner // some drivers go on using pageable memory after the call
+		pinner.Pin(&data[0])
+		defer pinner.Unpin()
+		return st.finish(d, first, queueCopy(d, first.stream, ptr, unsafe.Pointer(&data[0]), len(data), upload))
+	}
+	job := &stagedCopy{ctx: ctx, dev: d, ptr: ptr, data: data, upload: upload}
+	var helpers sync.WaitGroup
+	errs := make([]error, min(laneCount, runtime.GOMAXPROCS(0), len(data)/chunkSize))
+	for i := 1; i < len(errs); i++ {
+		select {
+		case l := <-st.lanes:
+			helpers.Go(func() { errs[i] = st.finish(d, l, job.run(l, st.base)) })
+		default:
+		}
+	}
+	errs[0] = st.finish(d, first, job.run(first, st.base))
+	helpers.Wait()
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// finish waits for a lane's copies, also after a failure, and hands the lane back.
+func (st *stager) finish(d *gpu.Device, l *lane, err error) error {
+	if failed := d.Driver().StreamSynchronize(l.stream); failed != nil {
+		_ = d.Driver().StreamSynchronize(l.stream) // the memory must not be in use on return
+		err = errors.Join(err, d.Wrap("wait for a copy", failed))
+	}
+	st.lanes <- l
+	return err
+}
+
+// stagedCopy is a large copy, whose pieces the lanes take in turn.
+type stagedCopy struct {
+	ctx    context.Context
+	dev    *gpu.Device
+	ptr    bindings.DevicePtr
+	data   []byte
+	upload bool
+	next   atomic.Int64
+}
+
+// run has the CPU work on one of a lane's two chunks while the GPU works on the other.
+func (c *stagedCopy) run(l *lane, base uintptr) error {
+	d := c.dev
+	var pending [2][]byte
+	settle := func(side int, chunk uintptr) error {
+		if pending[side] == nil {
+			return nil
+		}
+		if err := d.Driver().EventSynchronize(l.events[side]); err != nil {
+			return d.Wrap("wait for a copy", err)
+		}
+		if !c.upload {
+			move(pending[side], chunk, false)
+		}
+		pending[side] = nil
+		return nil
+	}
+	for side := 0; ; side ^= 1 {
+		chunk := base + uintptr((2*l.index+side)*chunkSize)
+		if err := settle(side, chunk); err != nil {
+			return err
+		}
+		offset := int(c.next.Add(chunkSize) - chunkSize)
+		if offset >= len(c.data) {
+			if pending[side^1] == nil {
+				return nil
+			}
+			continue
+		}
+		if c.ctx.Err() != nil {
+			return gpu.Cancelled(c.ctx)
+		}
+		piece := c.data[offset:min(offset+chunkSize, len(c.data))]
+		if c.upload {
+			move(piece, chunk, true)
+		}
+		if err := queueCopy(d, l.stream, c.ptr+bindings.DevicePtr(offset), gpu.Pointer(chunk), len(piece), c.upload); err != nil {
+			return err
+		}
+		if err := d.Driver().EventRecord(l.events[side], l.stream); err != nil {
+			return d.Wrap("record an event", err)
+		}
+		pending[side] = piece
+	}
+}

@@ -1,0 +1,250 @@
+package mem
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"unsafe"
+
+	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/gpu"
+)
+
+// MaxChunks bounds the chunks of a shared buffer.
+const MaxChunks = 16384
+
+// Layout is where a buffer lies in its chunks. A shared handle does not tell its size.
+type Layout struct {
+	Device gpu.UUID // zero if unknown
+	Sizes  []int
+	Offset int
+	Size   int
+}
+
+// Check refuses a layout that does not add up. handles is how many came with it.
+func (l Layout) Check(handles int) error {
+	if handles != len(l.Sizes) {
+		return gpu.Invalid("there are %d handles for %d chunk sizes", handles, len(l.Sizes))
+	}
+	if handles > MaxChunks {
+		return gpu.Invalid("%d chunks are more than the limit of %d", handles, MaxChunks)
+	}
+	total := 0
+	for i, size := range l.Sizes {
+		if size <= 0 || size > gpu.MaxSize-total {
+			return gpu.Invalid("chunk %d of %d has size %d; each is positive, and together at most %d", i+1, handles, size, gpu.MaxSize)
+		}
+		total += size
+	}
+	if l.Offset < 0 || l.Size < 0 || l.Offset > total || l.Size > total-l.Offset {
+		return gpu.Invalid("%d bytes at offset %d are outside the %d that the chunks hold", l.Size, l.Offset, total)
+	}
+	return nil
+}
+
+// HandleType is how the mapping's chunks can be shared.
+func (m *Mapping) HandleType() bindings.MemAllocationHandleType {
+	if m.owner == nil {
+		return bindings.MemHandleTypeNone
+	}
+	return m.owner.prop.RequestedHandleTypes
+}
+
+// covering returns the chunks under size bytes at ptr of the root record a.
+func covering(a *gpu.Alloc, ptr bindings.DevicePtr, size int, want bindings.MemAllocationHandleType) ([]*chunk, Layout, error) {
+	option := map[bindings.MemAllocationHandleType]string{
+		bindings.MemHandleTypePosixFileDescriptor: "memory.ShareFD", bindings.MemHandleTypeFabric: "memory.ShareFabric",
+	}[want]
+	m, ok := a.Backing().(*Mapping)
+	switch {
+	case a.Traits()&gpu.Imported != 0:
+		return nil, Layout{}, gpu.Invalid("an imported buffer cannot be exported again; pass on the descriptor that it came from, or copy it")
+	case !ok || m.HandleType() != want:
+		return nil, Layout{}, gpu.Invalid("the buffer cannot be shared that way; allocate it from memory.NewVirtual with Sharing set to %s", option)
+	}
+	layout := Layout{Device: a.Device().UUID(), Size: size}
+	var chunks []*chunk
+	start, at := int(ptr-a.Ptr()), 0
+	for _, c := range m.chunks() {
+		if size > 0 && at < start+size && at+c.size > start {
+			if chunks == nil {
+				layout.Offset = start - at
+			}
+			chunks, layout.Sizes = append(chunks, c), append(layout.Sizes, c.size)
+		}
+		at += c.size
+	}
+	return chunks, layout, layout.Check(len(chunks))
+}
+
+// ExportFDs opens an fd for each chunk under size bytes at ptr of the root record a.
+func ExportFDs(a *gpu.Alloc, ptr bindings.DevicePtr, size int) ([]int, Layout, error) {
+	chunks, layout, err := covering(a, ptr, size, bindings.MemHandleTypePosixFileDescriptor)
+	if err != nil {
+		return nil, Layout{}, err
+	}
+	d, fds := a.Device(), make([]int, len(chunks))
+	for i, c := range chunks {
+		fds[i], err = exportFD(d, fmt.Sprintf("export chunk %d of %d", i+1, len(chunks)), func(out unsafe.Pointer) error {
+			return d.Driver().MemExportToShareableHandle(out, c.handle, bindings.MemHandleTypePosixFileDescriptor, 0)
+		})
+		if err != nil {
+			CloseAll(fds[:i]...)
+			return nil, Layout{}, err
+		}
+	}
+	return fds, layout, nil
+}
+
+// ExportFabric is ExportFDs for fabric handles.
+func ExportFabric(a *gpu.Alloc, ptr bindings.DevicePtr, size int) ([][64]byte, Layout, error) {
+	chunks, layout, err := covering(a, ptr, size, bindings.MemHandleTypeFabric)
+	if err != nil {
+		return nil, Layout{}, err
+	}
+	d, handles := a.Device(), make([][64]byte, len(chunks)) // zeroed: the driver skips the padding
+	for i, c := range chunks {
+		if err := d.Driver().MemExportToShareableHandle(unsafe.Pointer(&handles[i]), c.handle, bindings.MemHandleTypeFabric, 0); err != nil {
+			return nil, Layout{}, explainFabric(a.Backing().(*Mapping).owner.prop, d.Wrap(fmt.Sprintf("export chunk %d of %d", i+1, len(chunks)), err))
+		}
+	}
+	return handles, layout, nil
+}
+
+// ImportOptions say who gets access to imported virtual memory.
+type ImportOptions struct {
+	Device   *gpu.Device // where device memory must be, or which device host memory is for
+	Fallback *gpu.Device // the device for host memory whose exporter's is hidden
+	Peers    []*gpu.Device
+	ReadOnly bool
+}
+
+// ImportFDs maps every chunk of a layout. The fds stay the caller's.
+func ImportFDs(fds []int, layout Layout, opts ImportOptions) (*gpu.Alloc, error) {
+	return importChunks(len(fds), layout, opts, bindings.MemHandleTypePosixFileDescriptor, func(i int) uintptr { return uintptr(fds[i]) },
+		"the file descriptor must be that of virtual memory, on a device that this process sees")
+}
+
+// ImportFabric is ImportFDs for fabric handles.
+func ImportFabric(handles [][64]byte, layout Layout, opts ImportOptions) (*gpu.Alloc, error) {
+	handle := new([64]byte)
+	var pinner runtime.Pinner
+	pinner.Pin(handle)
+	defer pinner.Unpin()
+	return importChunks(len(handles), layout, opts, bindings.MemHandleTypeFabric,
+		func(i int) uintptr { *handle = handles[i]; return uintptr(unsafe.Pointer(handle)) },
+		"the fabric handle is stale (its exporter closed the buffer or exited), made up, or from another IMEX channel or none")
+}
+
+// importChunks is the one import loop.
+func importChunks(n int, layout Layout, opts ImportOptions, kind bindings.MemAllocationHandleType, shared func(int) uintptr, why string) (a *gpu.Alloc, err error) {
+	if err := layout.Check(n); err != nil {
+		return nil, err
+	}
+	d, hidden, err := importingDevice(layout, opts)
+	if err != nil {
+		return nil, err
+	}
+	prop := bindings.MemAllocationProp{Type: bindings.MemAllocationTypePinned, Location: DeviceLocation(d.Ordinal())}
+	granularity, err := d.Driver().MemGetAllocationGranularity(prop, bindings.MemAllocGranularityMinimum)
+	if err != nil {
+		return nil, d.Wrap("read the granularity of virtual memory", err)
+	}
+	total := 0
+	for i, size := range layout.Sizes {
+		if total += size; uint64(size)%granularity != 0 {
+			return nil, gpu.Invalid("chunk %d of %d has size %d, which is not a multiple of %d", i+1, n, size, granularity)
+		}
+	}
+	var chunks []*chunk
+	defer func() { err = errors.Join(err, releaseChunks(d, chunks...)) }() // a segment has its own references
+	location := prop.Location
+	for i, size := range layout.Sizes {
+		handle, err := d.Driver().MemImportFromShareableHandle(shared(i), kind)
+		if err == nil {
+			chunks = append(chunks, newChunk(handle, size, nil))
+			prop, err = d.Driver().MemGetAllocationPropertiesFromHandle(handle)
+		}
+		if err != nil {
+			return nil, errors.Join(gpu.Hint(d.Wrap(fmt.Sprintf("import chunk %d of %d", i+1, n), err), "%s", why), hidden)
+		}
+		if i == 0 {
+			location = prop.Location
+		} else if prop.Location != location {
+			return nil, gpu.Errorf(gpu.ErrWrongDevice, "chunk %d of %d is in %s, and the first in %s", i+1, n, describe(prop.Location), describe(location))
+		}
+	}
+	if at := DeviceLocation(d.Ordinal()); !OnHost(location) && location != at {
+		if opts.Device != nil || layout.Device != (gpu.UUID{}) {
+			return nil, errors.Join(gpu.Errorf(gpu.ErrWrongDevice, "the memory is in %s, not in %s; import it there, and name other devices as peers", describe(location), describe(at)), hidden)
+		}
+		owner, err := gpu.Open(int(location.ID))
+		if err != nil {
+			return nil, err
+		}
+		d = owner
+	} else if !OnHost(location) && hidden != nil && kind != bindings.MemHandleTypeFabric {
+		return nil, hidden // only a fabric handle reaches a device that is not visible
+	}
+	return mapImported(d, chunks, total, location, opts)
+}
+
+// importingDevice picks the device to import on. hidden says that the owner is not visible.
+func importingDevice(layout Layout, opts ImportOptions) (d *gpu.Device, hidden, err error) {
+	if layout.Device != (gpu.UUID{}) {
+		if d, err = gpu.OpenUUID(layout.Device); errors.Is(err, gpu.ErrNoDevice) {
+			hidden = err
+		} else if err != nil {
+			return nil, nil, err
+		}
+	}
+	switch {
+	case opts.Device != nil:
+		d = opts.Device
+	case d == nil && opts.Fallback != nil:
+		d = opts.Fallback
+	case d == nil:
+		if d, err = gpu.Open(0); err != nil {
+			return nil, nil, err
+		}
+	}
+	return d, hidden, d.Check()
+}
+
+func describe(location bindings.MemLocation) string {
+	if OnHost(location) {
+		return fmt.Sprintf("host memory of NUMA node %d", location.ID)
+	}
+	if id, err := gpu.UUIDOf(int(location.ID)); err == nil {
+		return fmt.Sprintf("device %d (%v)", location.ID, id)
+	}
+	return "a device that this process does not see"
+}
+
+func mapImported(d *gpu.Device, chunks []*chunk, total int, location bindings.MemLocation, opts ImportOptions) (*gpu.Alloc, error) {
+	flags := bindings.MemAccessFlagsProtReadWrite
+	if opts.ReadOnly {
+		flags = bindings.MemAccessFlagsProtRead
+	}
+	access, err := Grants(d, location, flags, opts.Peers, flags)
+	if err != nil {
+		return nil, err
+	}
+	m := new(Mapping)
+	if total > 0 {
+		for _, c := range chunks {
+			c.access = access
+		}
+		s, err := reserve(d, total, 0, 0)
+		if err != nil {
+			return nil, err
+		}
+		if err := s.fill(d, chunks); errors.Is(err, bindings.ErrNotSupported) {
+			return nil, gpu.As(gpu.ErrInvalid, gpu.Hint(err, "the descriptor's size for it is probably not the chunk's"))
+		} else if err != nil {
+			return nil, err
+		}
+		m.segments = []*segment{s}
+	}
+	return m.record(d, location, gpu.Imported, nil), nil
+}
