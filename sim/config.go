@@ -40,7 +40,7 @@ type Config struct {
 
 // Device describes a simulated device. Its zero fields get defaults.
 type Device struct {
-	Name   string
+	Name   string   // "Simulated GPU" by default
 	UUID   [16]byte // by default derived from the device's index
 	Memory int64    // in bytes, 16 GiB by default; only touched memory costs the host any
 }

@@ -10,7 +10,7 @@ import (
 // Counts are the numbers of driver objects that a process has made and not yet
 // destroyed. Default pools, default streams and primary contexts are left out.
 type Counts struct {
-	Streams, Events, Modules, Graphs, GraphExecs int
+	Streams, Events, Modules, Graphs, GraphExecs int // one for each handle
 
 	Pools       int // created ones, and one for each import
 	Allocations int // of plain, pinned, managed, pool and graph memory
@@ -19,7 +19,7 @@ type Counts struct {
 
 	Reservations, Mappings, Handles int // of virtual memory
 
-	Contexts int
+	Contexts int // other than the primary ones
 }
 
 // Live counts the objects of this process. A test finds leaks by comparing the
@@ -59,8 +59,8 @@ func (k ViolationKind) String() string {
 
 // Violation is a misuse of the driver that hardware may let pass in silence.
 type Violation struct {
-	Kind   ViolationKind
-	Detail string
+	Kind   ViolationKind // what was done
+	Detail string        // to what, in words
 }
 
 // String returns the kind and the detail.

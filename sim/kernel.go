@@ -39,9 +39,9 @@ func kernelNamed(name string) func(*driver.Run) {
 // Launch is one launch of a kernel. Use it only on the goroutine of the
 // kernel's function, until that returns.
 type Launch struct {
-	Grid, Block, Cluster [3]int
-	SharedBytes          int // of dynamic shared memory
-	Device               int // the ordinal of the device that runs it
+	Grid, Block, Cluster [3]int // as x, y and z; a launch without clusters has 1, 1, 1
+	SharedBytes          int    // of dynamic shared memory
+	Device               int    // the ordinal of the device that runs it
 
 	run *driver.Run
 }
