@@ -24,6 +24,12 @@ func cubinSize(header []byte) uint64 {
 }
 
 func readCubin(data []byte, architecture int) (*ptx.Module, error) {
+	if len(data) < elfHeader {
+		return nil, ErrInvalid
+	}
+	// Older cubins keep the toolkit's version where ELF wants its own.
+	data = bytes.Clone(data)
+	le.PutUint32(data[20:], uint32(elf.EV_CURRENT))
 	f, err := elf.NewFile(bytes.NewReader(data))
 	if err != nil || f.Class != elf.ELFCLASS64 || f.Machine != machineCUDA {
 		return nil, ErrInvalid
@@ -50,7 +56,7 @@ func readCubin(data []byte, architecture int) (*ptx.Module, error) {
 		case kind != elf.STT_OBJECT && kind != cudaObject || s.Size > maxImage:
 		case strings.HasPrefix(section.Name, ".nv.global") || section.Name == ".nv.constant3":
 			v := ptx.Variable{Name: s.Name, Size: int(s.Size), Managed: s.Other&isManaged != 0}
-			if all, err := section.Data(); err == nil && s.Value <= uint64(len(all)) && s.Size <= uint64(len(all))-s.Value {
+			if all, err := section.Data(); section.Type != elf.SHT_NOBITS && err == nil && s.Value <= uint64(len(all)) && s.Size <= uint64(len(all))-s.Value {
 				v.Init = all[s.Value:][:s.Size]
 			}
 			m.Variables = append(m.Variables, v)

@@ -71,8 +71,8 @@ func readFatbin(entries []byte, architecture int) (*ptx.Module, error) {
 		}
 		body := entries[start : start+size]
 		entries = entries[start+size:]
-		switch {
-		case !(kind == entryPTX && target <= architecture || kind == entryCubin && runsOn(target, architecture)):
+		switch suits := kind == entryPTX && target <= architecture || kind == entryCubin && runsOn(target, architecture); {
+		case !suits:
 		case flags&entryCompressed != 0:
 			err = ErrCompressed
 		case kind == entryCubin:
