@@ -1,7 +1,7 @@
 GO ?= go
 
 # The simulator as a driver for any language: LD_LIBRARY_PATH=dist/sim.
-.PHONY: sim-lib
+.PHONY: sim-lib test-sim-lib
 sim-lib: ## Build the simulator as dist/sim/libcuda.so.1
 	mkdir -p dist/sim
 	$(GO) build -buildmode=c-shared -buildvcs=false -trimpath -ldflags='-s -w' -o dist/sim/libcugosim.so ./sim/lib
@@ -9,3 +9,8 @@ sim-lib: ## Build the simulator as dist/sim/libcuda.so.1
 	$(CC) -O2 -Wall -Wextra -shared -fPIC -Wl,-Bsymbolic -Wl,-soname,libcuda.so.1 \
 		-o dist/sim/libcuda.so.1 sim/lib/shim/shim.c -ldl -lpthread
 	ln -sf libcuda.so.1 dist/sim/libcuda.so
+
+test-sim-lib: sim-lib ## Test the simulator's libcuda.so.1 from C
+	mkdir -p .cache
+	$(CC) -Wall -Wextra -o .cache/shim_test sim/lib/shim/shim_test.c -Ldist/sim -lcuda
+	LD_LIBRARY_PATH=dist/sim CUGO_SIM='{"DriverVersion": 12090}' .cache/shim_test

@@ -191,6 +191,30 @@ func TestImportFindsItsDeviceByUUID(t *testing.T) {
 	}
 }
 
+func TestFabricHandleNeedsTheExportersChannel(t *testing.T) {
+	for channel, want := range map[int]cu.Result{1: cu.Success, 2: cu.ErrNotPermitted} {
+		t.Run(want.String(), func(t *testing.T) {
+			dt.Alone(t, sim.Config{Fabric: sim.FabricWorking, IMEXChannel: 1}, func(r *dt.Rig) {
+				handle := (*cu.MemFabricHandle)(unsafe.Pointer(&r.Page(-1).Words[0]))
+				peer := dt.Child(t, sim.Config{Fabric: sim.FabricWorking, IMEXChannel: channel}, func(r *dt.Rig, peer *dt.Peer) {
+					peer.Recv(handle)
+					h, err := r.MemImportFromShareableHandle(uintptr(unsafe.Pointer(handle)), dt.Fabric)
+					if r.Is(want, err, "import"); err == nil {
+						assert.EqualValues(t, 31, r.Peek(r.Map(2*dt.MiB, h)))
+						r.OK(r.MemRelease(h))
+					}
+					peer.Signal()
+				})
+				h := r.Chunk(2*dt.MiB, dt.ChunkProps(dt.Device(0), dt.Fabric))
+				r.Poke(r.Map(2*dt.MiB, h), 31)
+				r.OK(r.MemExportToShareableHandle(unsafe.Pointer(handle), h, dt.Fabric, 0))
+				peer.Send(handle)
+				peer.Await()
+			})
+		})
+	}
+}
+
 func TestFabricHandles(t *testing.T) {
 	dt.Alone(t, sim.Config{Fabric: sim.FabricWorking}, func(r *dt.Rig) {
 		h := dt.Must(r.MemCreate(2*dt.MiB, dt.ChunkProps(dt.Device(0), dt.Fabric), 0))

@@ -19,6 +19,9 @@ import (
 
 const childVariable, finished = "CUGO_TEST_CHILD", "the child ran to its end"
 
+// entered counts the bodies that this process has begun, on the way to its own.
+var entered int
+
 // A Peer is the other process of a test.
 type Peer struct {
 	t      *testing.T
@@ -28,9 +31,12 @@ type Peer struct {
 }
 
 // Child runs body in a new process, which has the given configuration if it is
-// simulated. That process runs the test again up to here, so call Child first, and once.
+// simulated. That process runs the test again up to here, so call Child first,
+// and once. The same goes for a body that has a child of its own.
 func Child(t *testing.T, cfg sim.Config, body func(*Rig, *Peer)) *Peer {
-	if os.Getenv(childVariable) != "" {
+	depth := os.Getenv(childVariable)
+	if entered < len(depth) {
+		entered++
 		body(New(t), &Peer{t: t, socket: 3})
 		fmt.Println(finished)
 		t.SkipNow() // the rest of the test is the parent's
@@ -40,7 +46,7 @@ func Child(t *testing.T, cfg sim.Config, body func(*Rig, *Peer)) *Peer {
 	defer theirs.Close()
 	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
 	p := &Peer{t: t, socket: pair[0], cmd: exec.Command(Must(os.Executable()), "-test.run="+pattern, "-test.timeout=60s")}
-	p.cmd.Env = append(os.Environ(), childVariable+"=1", "GORACE=atexit_sleep_ms=0")
+	p.cmd.Env = append(os.Environ(), childVariable+"="+depth+"+", "GORACE=atexit_sleep_ms=0")
 	if sim.Enabled() {
 		p.cmd.Env = append(p.cmd.Env, sim.Environ(cfg)...)
 	}

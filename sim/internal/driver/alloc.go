@@ -23,12 +23,14 @@ func (c call) allocating() *context {
 
 func (c call) memAlloc(out *cu.DevicePtr, size uint64) {
 	ctx := c.allocating()
-	valid(out != nil && size > 0)
+	given(out)
+	valid(size > 0)
 	*out = cu.DevicePtr(c.newRegion(plain, ctx, ctx.device, size).start)
 }
 
 func (c call) memAllocPitch(out *cu.DevicePtr, pitch *uint64, width, height uint64, element uint32) {
-	valid(pitch != nil && (element == 4 || element == 8 || element == 16))
+	given(pitch)
+	valid(element == 4 || element == 8 || element == 16)
 	need(width <= maxPitch && height <= maxPitch, cu.ErrOutOfMemory)
 	c.memAlloc(out, roundUp(width, alignment)*height)
 	*pitch = roundUp(width, alignment)
@@ -59,7 +61,8 @@ func (c call) memAllocHost(out *uintptr, size uint64) { c.memHostAlloc(out, size
 
 func (c call) memHostAlloc(out *uintptr, size uint64, flags uint32) {
 	ctx := c.allocating()
-	valid(out != nil && flags&^(cu.MemHostAllocPortable|cu.MemHostAllocDeviceMap|cu.MemHostAllocWriteCombined) == 0)
+	given(out)
+	valid(flags&^(cu.MemHostAllocPortable|cu.MemHostAllocDeviceMap|cu.MemHostAllocWriteCombined) == 0)
 	if *out = 0; size > 0 {
 		r := c.newRegion(pinned, ctx, nil, size)
 		r.flags, *out = flags, uintptr(r.start)

@@ -130,7 +130,8 @@ func (c call) ctxCreate(out *cu.Context, params *cu.CtxCreateParams, flags uint3
 func (c call) ctxCreateV2(out *cu.Context, flags uint32, ordinal cu.Device) {
 	dev := c.device(ordinal)
 	dev.healthy()
-	valid(out != nil && flags&^uint32(cu.CtxFlagsMask) == 0)
+	given(out)
+	valid(flags&^uint32(cu.CtxFlagsMask) == 0)
 	need(int(c.thread.Depth) < len(c.thread.Stack), cu.ErrOutOfMemory)
 	ctx := c.newContext(dev)
 	ctx.retains, ctx.flags, *out = 1, flags, ctx.handle

@@ -39,9 +39,10 @@ func (d *Driver) bindSide(s *stream, t transfer, at side, want cu.MemAccessFlags
 	}
 	v = bind(s, at.addr, at.pitch*(t.height-1)+t.width)
 	for _, r := range v.regions {
-		if r.kind == mapping {
+		switch r.kind {
+		case mapping:
 			valid(r.host >= want || slices.Max(r.rights[:]) >= want)
-		} else if r.kind == registered {
+		case registered:
 			valid(r.access(s.ctx.device) >= want)
 		}
 	}

@@ -62,7 +62,8 @@ func (c call) deviceGet(out *cu.Device, ordinal int32) {
 }
 
 func putString(out *byte, size int, s string) (n int) {
-	valid(out != nil && size > 0)
+	given(out)
+	valid(size > 0)
 	buffer := unsafe.Slice(out, size)
 	n = copy(buffer[:size-1], s)
 	buffer[n] = 0
@@ -171,7 +172,8 @@ func (d *Driver) lastAttribute() cu.DeviceAttribute {
 
 func (c call) deviceGetAttribute(out *int32, attribute cu.DeviceAttribute, ordinal cu.Device) {
 	dev := c.device(ordinal)
-	valid(out != nil && attribute > 0 && attribute <= c.lastAttribute())
+	given(out)
+	valid(attribute > 0 && attribute <= c.lastAttribute())
 	switch attribute {
 	case cu.DeviceAttributePCIBusID:
 		*out = int32(firstBus + dev.Index)

@@ -45,7 +45,8 @@ func (c call) event(h cu.Event) *event {
 
 func (c call) eventCreate(out *cu.Event, flags uint32) {
 	e := &event{ctx: c.current(), flags: cu.EventFlags(flags)}
-	valid(out != nil && e.flags&^(cu.EventBlockingSync|cu.EventDisableTiming|cu.EventInterprocess) == 0)
+	given(out)
+	valid(e.flags&^(cu.EventBlockingSync|cu.EventDisableTiming|cu.EventInterprocess) == 0)
 	if e.flags&cu.EventInterprocess != 0 {
 		valid(e.flags&cu.EventDisableTiming != 0)
 		e.shared = c.newRecord(machine.Meta{Kind: machine.Event})
@@ -143,7 +144,7 @@ func (c call) eventSynchronize(h cu.Event) {
 
 func (c call) eventElapsedTime(out *float32, from, to cu.Event) {
 	start, end := c.event(from), c.event(to)
-	valid(out != nil)
+	given(out)
 	need(start.last != nil && end.last != nil && start.ctx == end.ctx, cu.ErrInvalidHandle)
 	need((start.flags|end.flags)&cu.EventDisableTiming == 0, cu.ErrInvalidHandle)
 	need(start.mark().reached() && end.mark().reached(), cu.ErrNotReady)
@@ -185,7 +186,7 @@ func (c call) ipcGetEventHandle(out *cu.IPCEventHandle, h cu.Event) {
 
 func (c call) ipcOpenEventHandle(out *cu.Event, handle cu.IPCEventHandle) {
 	ctx := c.current()
-	valid(out != nil)
+	given(out)
 	ticket, intact := machine.Unseal[machine.Ticket]((*[64]byte)(&handle))
 	need(intact, cu.ErrMapFailed)
 	need(!c.machine.Issued(ticket), cu.ErrInvalidContext)

@@ -56,7 +56,8 @@ func (g *graph) ownsMemory() bool {
 }
 
 func (c call) graphCreate(out *cu.Graph, flags uint32) {
-	valid(out != nil && flags == 0)
+	given(out)
+	valid(flags == 0)
 	g := &graph{}
 	g.handle = cu.Graph(c.add(g))
 	*out = g.handle
@@ -108,7 +109,8 @@ func (c call) graphInstantiate(out *cu.GraphExec, h cu.Graph, bits uint64) {
 	c.current()
 	g, flags := c.finishedGraph(h), cu.GraphInstantiateFlags(bits)
 	need(flags&cu.GraphInstantiateFlagDeviceLaunch == 0, cu.ErrNotSupported)
-	valid(out != nil && bits&^uint64(cu.GraphInstantiateFlagAutoFreeOnLaunch|cu.GraphInstantiateFlagUseNodePriority) == 0)
+	given(out)
+	valid(bits&^uint64(cu.GraphInstantiateFlagAutoFreeOnLaunch|cu.GraphInstantiateFlagUseNodePriority) == 0)
 	need(g.execs == 0 || !g.ownsMemory(), cu.ErrNotSupported)
 	x := &graphExec{autoFree: flags&cu.GraphInstantiateFlagAutoFreeOnLaunch != 0}
 	c.retarget(x, g)

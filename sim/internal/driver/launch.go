@@ -171,7 +171,9 @@ func (c call) occupancyBlocksWithFlags(out *int32, h cu.Function, threads int32,
 func (c call) occupancyBlockSize(grid, block *int32, h cu.Function, sharedFor cu.OccupancyB2DSize, shared uint64, limit int32) {
 	f := c.function(h)
 	need(sharedFor == 0, cu.ErrNotSupported)
-	valid(grid != nil && block != nil && limit >= 0)
+	given(grid)
+	given(block)
+	valid(limit >= 0)
 	most, best := f.maxThreads(), 0
 	if limit > 0 {
 		most = min(most, int(limit))

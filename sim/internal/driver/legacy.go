@@ -11,7 +11,8 @@ func (c call) ipcGetMemHandle(out *cu.IPCMemHandle, ptr cu.DevicePtr) {
 	if r == nil {
 		c.missing(uint64(ptr))
 	}
-	valid(out != nil && r.kind == plain)
+	given(out)
+	valid(r.kind == plain)
 	r.exported, *out = true, cu.IPCMemHandle{}
 	machine.Seal((*[64]byte)(out), r.store.extent.Ticket())
 }
@@ -19,7 +20,8 @@ func (c call) ipcGetMemHandle(out *cu.IPCMemHandle, ptr cu.DevicePtr) {
 func (c call) ipcOpenMemHandle(out *cu.DevicePtr, handle cu.IPCMemHandle, flags uint32) {
 	ctx := c.current()
 	ticket, intact := machine.Unseal[machine.Ticket]((*[64]byte)(&handle))
-	valid(out != nil && intact && flags <= uint32(cu.IPCMemLazyEnablePeerAccess))
+	given(out)
+	valid(intact && flags <= uint32(cu.IPCMemLazyEnablePeerAccess))
 	need(!c.machine.Issued(ticket), cu.ErrInvalidContext)
 	r := c.legacyImports[ticket.ID()]
 	if r == nil {

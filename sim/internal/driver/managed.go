@@ -18,7 +18,8 @@ type advice struct {
 
 func (c call) memAllocManaged(out *cu.DevicePtr, size uint64, flags uint32) {
 	ctx := c.allocating()
-	valid(out != nil && size > 0 && (flags == uint32(cu.MemAttachGlobal) || flags == uint32(cu.MemAttachHost)))
+	given(out)
+	valid(size > 0 && (flags == uint32(cu.MemAttachGlobal) || flags == uint32(cu.MemAttachHost)))
 	*out = cu.DevicePtr(c.newRegion(managed, ctx, nil, size).start)
 }
 
@@ -133,7 +134,9 @@ const discarded = 0xdd
 
 func (c call) memDiscardBatchAsync(ptrs *cu.DevicePtr, sizes *uint64, count, flags uint64, h cu.Stream) {
 	s := c.migrating(h)
-	valid(ptrs != nil && sizes != nil && count > 0 && flags == 0)
+	given(ptrs)
+	given(sizes)
+	valid(count > 0 && flags == 0)
 	var ops []op
 	for i, ptr := range unsafe.Slice(ptrs, count) {
 		size := unsafe.Slice(sizes, count)[i]

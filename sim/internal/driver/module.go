@@ -86,7 +86,8 @@ func (c call) moduleLoadData(out *cu.Module, data unsafe.Pointer) {
 
 func (c call) moduleLoadDataEx(out *cu.Module, data unsafe.Pointer, count uint32, options *cu.JITOption, values *uintptr) {
 	ctx := c.current()
-	valid(out != nil && data != nil && (count == 0 || options != nil && values != nil))
+	given(out)
+	valid(data != nil && (count == 0 || options != nil && values != nil))
 	parsed, status, log := c.compile(data)
 	keys, slots := unsafe.Slice(options, count), unsafe.Slice(values, count)
 	writeLog(keys, slots, cu.JITInfoLogBuffer, cu.JITInfoLogBufferSizeBytes, "")
@@ -191,7 +192,8 @@ const registers = 32
 
 func (c call) funcGetAttribute(out *int32, attribute cu.FunctionAttribute, h cu.Function) {
 	f := c.function(h)
-	valid(out != nil && attribute >= 0 && attribute <= cu.FuncAttributeClusterSchedulingPolicyPreference)
+	given(out)
+	valid(attribute >= 0 && attribute <= cu.FuncAttributeClusterSchedulingPolicyPreference)
 	switch attribute {
 	case cu.FuncAttributeMaxThreadsPerBlock:
 		*out = int32(f.maxThreads())

@@ -88,9 +88,7 @@ func (c call) describe(r *region, attribute cu.PointerAttribute, addr uint64) ui
 	case cu.PointerAttributeMapped:
 		return 1
 	case cu.PointerAttributeAllowedHandleTypes:
-		if r.kind == pooled {
-			return uint64(r.pool.handleTypes)
-		} else if r.kind == mapping {
+		if r.kind == pooled || r.kind == mapping {
 			return uint64(r.store.extent.HandleTypes)
 		}
 	case cu.PointerAttributeIsGPUDirectRDMACapable:

@@ -106,7 +106,8 @@ func (c call) memPoolCreate(out *cu.MemoryPool, props *cu.MemPoolProps) {
 	c.unsafeInCapture()
 	types := given(props).HandleTypes
 	p := c.newPool(c.placeOf(props.Location, props.AllocType, types))
-	valid(out != nil && props.Win32SecurityAttributes == 0 && props.Usage == 0 && (!p.managed || props.MaxSize == 0))
+	given(out)
+	valid(props.Win32SecurityAttributes == 0 && props.Usage == 0 && (!p.managed || props.MaxSize == 0))
 	need(types&^c.poolHandleTypes() == 0, cu.ErrNotSupported)
 	need(props.MaxSize <= math.MaxInt64, cu.ErrOutOfMemory)
 	p.owners, p.handleTypes, p.maxSize = 1, types, roundUp(props.MaxSize, blockSize)

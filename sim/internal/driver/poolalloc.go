@@ -200,7 +200,8 @@ func (c call) memAllocAsync(out *cu.DevicePtr, size uint64, h cu.Stream) {
 
 func (c call) memAllocFromPoolAsync(out *cu.DevicePtr, size uint64, from cu.MemoryPool, h cu.Stream) {
 	s, p := c.target(h, instant), c.pool(from)
-	valid(out != nil && !p.imported)
+	given(out)
+	valid(!p.imported)
 	switch {
 	case size == 0:
 		*out = 0

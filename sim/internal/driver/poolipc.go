@@ -84,7 +84,8 @@ func (c call) memPoolExport(out unsafe.Pointer, h cu.MemoryPool, by cu.MemAlloca
 
 func (c call) memPoolImport(out *cu.MemoryPool, handle uintptr, by cu.MemAllocationHandleType, flags uint64) {
 	need(c.poolHandleTypes() != 0, cu.ErrNotSupported)
-	valid(out != nil && flags == 0)
+	given(out)
+	valid(flags == 0)
 	record := c.importShared(handle, by, machine.Pool, cu.ErrInvalidValue)
 	defer record.release()
 	id := record.extent.ID()
@@ -108,7 +109,8 @@ func (c call) memPoolImport(out *cu.MemoryPool, handle uintptr, by cu.MemAllocat
 
 func (c call) memPoolExportPointer(out *cu.MemPoolPtrExportData, ptr cu.DevicePtr) {
 	r := c.base(uint64(ptr), pooled)
-	valid(out != nil && r.pool.exported)
+	given(out)
+	valid(r.pool.exported)
 	r.exported, r.block.exports[r.offset], *out = true, r, cu.MemPoolPtrExportData{}
 	machine.Seal((*[64]byte)(out), pointerData{r.pool.record.extent.ID(), r.store.extent.Offset, r.offset, r.size})
 }
@@ -138,7 +140,8 @@ func (d *Driver) mapBlock(p *pool, offset int64) *block {
 func (c call) memPoolImportPointer(out *cu.DevicePtr, h cu.MemoryPool, handle *cu.MemPoolPtrExportData) {
 	p := c.pool(h)
 	data, intact := machine.Unseal[pointerData]((*[64]byte)(given(handle)))
-	valid(out != nil && p.imported && intact && data.Pool == p.record.extent.ID())
+	given(out)
+	valid(p.imported && intact && data.Pool == p.record.extent.ID())
 	b := c.mapBlock(p, data.Block)
 	at := span{b.addr + data.Offset, data.Size}
 	if c.regions.overlaps(at) {

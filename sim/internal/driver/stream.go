@@ -48,7 +48,8 @@ func (c call) streamCreate(out *cu.Stream, flags uint32) { c.streamCreateWithPri
 
 func (c call) streamCreateWithPriority(out *cu.Stream, flags uint32, priority int32) {
 	s := c.newStream(c.current())
-	valid(out != nil && flags&^uint32(cu.StreamNonBlocking) == 0)
+	given(out)
+	valid(flags&^uint32(cu.StreamNonBlocking) == 0)
 	s.flags, s.priority = flags, min(max(priority, greatestPriority), 0)
 	s.handle = cu.Stream(c.add(s))
 	*out = s.handle

@@ -51,7 +51,8 @@ func (c call) memGetAllocationGranularity(out *uint64, props *cu.MemAllocationPr
 func (c call) memCreate(out *chunkHandle, size uint64, props *cu.MemAllocationProp, flags uint64) {
 	l, dev := c.checkProperties(props)
 	types, rdma := props.RequestedHandleTypes, props.AllocFlags.GPUDirectRDMACapable != 0
-	valid(out != nil && flags == 0 && size > 0 && size%granularity == 0)
+	given(out)
+	valid(flags == 0 && size > 0 && size%granularity == 0)
 	need(types&^(byFD|byFabric) == 0 && (types&byFabric == 0 || c.FabricReported), cu.ErrNotSupported)
 	need(types&byFabric == 0 || c.FabricWorks, cu.ErrNotPermitted)
 	need(!rdma || c.RDMA, cu.ErrInvalidDevice)
@@ -73,7 +74,8 @@ func (c call) memRelease(h chunkHandle) {
 
 func (c call) memRetainAllocationHandle(out *chunkHandle, addr uintptr) {
 	r := c.live(uint64(addr))
-	valid(out != nil && r != nil && r.kind == mapping)
+	given(out)
+	valid(r != nil && r.kind == mapping)
 	k := r.chunk
 	k.owners++
 	k.store.retain()
@@ -104,7 +106,7 @@ func (c call) memExport(out unsafe.Pointer, h chunkHandle, by cu.MemAllocationHa
 
 func (c call) memImport(out *chunkHandle, handle uintptr, by cu.MemAllocationHandleType) {
 	c.virtual()
-	valid(out != nil)
+	given(out)
 	k := &chunk{store: c.importShared(handle, by, machine.Chunk, cu.ErrUnknown), imported: true}
 	undoing(k.store.release, func() { k.location = c.locationIn(k.store.extent.Meta) })
 	*out = c.addChunk(k)
@@ -112,7 +114,8 @@ func (c call) memImport(out *chunkHandle, handle uintptr, by cu.MemAllocationHan
 
 func (c call) memAddressReserve(out *cu.DevicePtr, size, align uint64, hint cu.DevicePtr, flags uint64) {
 	c.virtual()
-	valid(out != nil && flags == 0 && size > 0 && size%granularity == 0 && align&(align-1) == 0)
+	given(out)
+	valid(flags == 0 && size > 0 && size%granularity == 0 && align&(align-1) == 0)
 	align = max(align, granularity)
 	addr := uint64(hint)
 	valid(addr%align == 0)
@@ -162,7 +165,8 @@ func isHost(l cu.MemLocation) bool {
 }
 
 func (c call) memSetAccess(ptr cu.DevicePtr, size uint64, list *cu.MemAccessDesc, count uint64) {
-	valid(list != nil && count > 0)
+	given(list)
+	valid(count > 0)
 	regions, grants := c.mappings(ptr, size), unsafe.Slice(list, count)
 	for _, a := range grants {
 		valid(a.Flags == noAccess || a.Flags == readOnly || a.Flags == readWrite)
@@ -190,7 +194,9 @@ func (c call) memSetAccess(ptr cu.DevicePtr, size uint64, list *cu.MemAccessDesc
 
 func (c call) memGetAccess(out *uint64, l *cu.MemLocation, ptr cu.DevicePtr) {
 	r := c.live(uint64(ptr))
-	valid(out != nil && l != nil && r != nil && r.kind == mapping)
+	given(out)
+	given(l)
+	valid(r != nil && r.kind == mapping)
 	if isHost(*l) {
 		*out = uint64(r.host)
 		return
