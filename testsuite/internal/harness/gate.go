@@ -1,0 +1,34 @@
+package harness
+
+import (
+	"sync/atomic"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/core/memory"
+)
+
+const slabWords = 1 << 13
+
+var wordsTaken atomic.Uint64
+
+// word returns a zeroed word that both the host and the devices can address.
+func (e *Env) word() (*uint64, bindings.DevicePtr) {
+	i := wordsTaken.Add(1) % slabWords
+	word := &Must(memory.Slice[uint64](slab))(e.t)[i]
+	atomic.StoreUint64(word, 0)
+	return word, slab.Ptr() + bindings.DevicePtr(8*i)
+}
+
+// Hold keeps later work on s from starting until open is called, from any goroutine, or the test
+// ends. Meanwhile, loading a module blocks, and so do raw frees of plain and pinned memory.
+func (e *Env) Hold(s *core.Stream) (open func()) {
+	e.t.Helper()
+	word, ptr := e.word()
+	open = func() { atomic.StoreUint64(word, 1) }
+	e.t.Cleanup(open)
+	require.NoError(e.t, e.Driver().In(s.Device().Context()).StreamWaitValue64(s.Handle(), ptr, 1, uint32(bindings.StreamWaitValueGeq)))
+	return open
+}
