@@ -1,0 +1,178 @@
+// Package counter orders the GPU work of two processes through counters in shared host
+// memory. Unlike an IPC event, a counter needs no shared /dev/shm, and the survivor of
+// a crash can advance it from the CPU.
+package counter
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/mem"
+)
+
+// Size is the number of bytes of a page that hold counters.
+const Size = 4096
+
+// Page is a mapped memfd that starts with counters.
+type Page struct {
+	data []byte
+
+	// registering is held during driver calls, so nothing that a crash needs may take it.
+	registering sync.Mutex
+	life        *gpu.Alloc // nil until registered
+	addresses   map[*gpu.Device]bindings.DevicePtr
+
+	mu    sync.Mutex
+	lanes map[int]*Lane
+	ended error // set by Break or Close
+}
+
+// New makes a page of size bytes, and returns its fd too.
+func New(size int) (*Page, int, error) {
+	fd, err := unix.MemfdCreate("cugo-counters", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, -1, mem.SystemError("make a counter page", err)
+	}
+	if err = unix.Ftruncate(fd, int64(size)); err == nil {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
+	}
+	var p *Page
+	if err == nil {
+		p, err = Map(fd, size)
+	}
+	if err != nil {
+		mem.CloseAll(fd)
+		return nil, -1, mem.SystemError("make a counter page", err)
+	}
+	return p, fd, nil
+}
+
+// Map maps a peer's page. fd stays the caller's.
+func Map(fd, size int) (*Page, error) {
+	// If the peer could shrink it, touching it would kill this process.
+	if seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0); err != nil || seals&unix.F_SEAL_SHRINK == 0 {
+		return nil, errors.New("the counter page is not a memfd that is sealed against shrinking")
+	}
+	var stat unix.Stat_t
+	var fs unix.Statfs_t
+	if err := errors.Join(unix.Fstat(fd, &stat), unix.Fstatfs(fd, &fs)); err != nil {
+		return nil, err
+	}
+	if stat.Size < int64(size) || fs.Type == unix.HUGETLBFS_MAGIC {
+		return nil, errors.New("the counter page is too small, or is in huge pages")
+	}
+	data, err := unix.Mmap(fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, err
+	}
+	return &Page{data: data, lanes: map[int]*Lane{}, addresses: map[*gpu.Device]bindings.DevicePtr{}}, nil
+}
+
+// Bytes is the whole page. It is valid until Close.
+func (p *Page) Bytes() []byte { return p.data }
+
+// Word is the counter at an index. It is valid until Close.
+func (p *Page) Word(index int) *atomic.Uint64 {
+	return (*atomic.Uint64)(unsafe.Pointer(&p.data[8*index]))
+}
+
+// Lane returns the one Lane over the counter at an index.
+func (p *Page) Lane(index int) *Lane {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l := p.lanes[index]
+	if l == nil {
+		l = &Lane{page: p, index: index}
+		if p.lanes[index] = l; p.ended != nil {
+			l.ended = p.ended
+		} else {
+			l.word = p.Word(index)
+		}
+	}
+	return l
+}
+
+// address returns where s finds a counter, and notes that s uses the page.
+func (p *Page) address(s *gpu.Stream, index int) (bindings.DevicePtr, error) {
+	p.registering.Lock()
+	defer p.registering.Unlock()
+	if p.addresses == nil {
+		return 0, gpu.Closed("connection")
+	}
+	d, host := s.Device(), uintptr(unsafe.Pointer(unsafe.SliceData(p.data)))
+	base, ok := p.addresses[d]
+	if !ok {
+		err := d.Require(bindings.DeviceAttributeCanUse64BitStreamMemOps, "stream operations on 64-bit values")
+		if err != nil {
+			return 0, err
+		}
+		if p.life == nil {
+			if err := d.Driver().MemHostRegister(host, Size, bindings.MemHostRegisterPortable|bindings.MemHostRegisterDeviceMap); err != nil {
+				return 0, d.Wrap("register a counter page", err)
+			}
+			p.life = new(gpu.Alloc)
+			p.life.Init(d, 0, 0, 0, gpu.FreeFunc(func() error { return p.unregister(d, host) }), nil)
+		}
+		if base, err = d.Driver().MemHostGetDevicePointer(host, 0); err != nil {
+			return 0, d.Wrap("find a counter page", err)
+		}
+		p.addresses[d] = base
+	}
+	return base + bindings.DevicePtr(8*index), p.life.UseOn(s)
+}
+
+func (p *Page) unregister(d *gpu.Device, host uintptr) error {
+	p.detach()
+	return d.WhenQuiet(func() error {
+		err := d.Cleanup("unregister a counter page", func() error { return d.Driver().MemHostUnregister(host) })
+		return errors.Join(err, unix.Munmap(p.data))
+	})
+}
+
+// each calls fn for every lane, and makes those made later end with err.
+func (p *Page) each(err error, fn func(*Lane)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ended == nil {
+		p.ended = err
+	}
+	for _, l := range p.lanes {
+		fn(l)
+	}
+}
+
+// Break lets go of every stream that waits on the page, with no driver call. What had not
+// been written by the first call has err as its outcome. It reports whether another call
+// could be needed, because a peer that still runs may lower a counter again.
+func (p *Page) Break(err error) (again bool) {
+	p.each(err, func(l *Lane) { again = l.force(err) || again })
+	return again
+}
+
+func (p *Page) detach() {
+	err := gpu.Closed("connection")
+	p.each(err, func(l *Lane) { l.detach(err) })
+}
+
+// Close unmaps the page once no stream uses it. No Signal or Await may be under way. It may call
+// the driver.
+func (p *Page) Close() error {
+	p.registering.Lock()
+	life, closed := p.life, p.addresses == nil
+	p.addresses = nil
+	p.registering.Unlock()
+	switch {
+	case closed:
+		return nil
+	case life != nil:
+		return life.Release()
+	}
+	p.detach()
+	return unix.Munmap(p.data)
+}
