@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sync"
@@ -168,6 +169,36 @@ func (a *Alloc) Release() error {
 		}
 	}
 	return a.backing.Free(a)
+}
+
+// ReleaseSoon is Release for a caller that must not call the driver.
+func (a *Alloc) ReleaseSoon() {
+	for refs := a.refs.Load(); refs > 1; refs = a.refs.Load() {
+		if a.refs.CompareAndSwap(refs, refs-1) {
+			return
+		}
+	}
+	a.dev.Later(a.Release)
+}
+
+// Gather orders s, which has been entered, after every other stream that used the memory,
+// and then counts s as its only user.
+func (a *Alloc) Gather(s *Stream) error {
+	if a.SoleStream() == s {
+		return nil
+	}
+	for _, other := range a.Streams() {
+		err := s.WaitStream(other)
+		if errors.Is(err, ErrClosed) {
+			err = other.Drain(context.Background()) // no event can be recorded on it any more
+		}
+		if err != nil {
+			return err
+		}
+	}
+	a.ForgetStreams()
+	a.home.Store(s)
+	return nil
 }
 
 // Pin keeps a root's memory, though not its owner, until Unpin. The caller has a reference.

@@ -85,17 +85,18 @@ func firstBroken(deps *[]Dep) error {
 
 // takeBroken reports unfinished data once, so that the stream can serve other peers.
 func (s *Stream) takeBroken() (broken error) {
-	if s.deps.Load() == nil {
-		return nil
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.setDeps(slices.DeleteFunc(slices.Clone(*OrZero(s.deps.Load())), func(d Dep) bool {
+	settled := func(d Dep) bool {
 		finished, err := d.Source.Outcome(d.Seq)
 		if broken == nil {
 			broken = err
 		}
 		return finished || err != nil
-	}))
+	}
+	if deps := s.deps.Load(); deps == nil || !slices.ContainsFunc(*deps, settled) {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.setDeps(slices.DeleteFunc(slices.Clone(*OrZero(s.deps.Load())), settled))
 	return broken
 }

@@ -83,10 +83,10 @@ func ownLegacy(handle bindings.IPCMemHandle) *legacyExport {
 	return nil
 }
 
-// legacyImport is an opened handle. The driver counts the opens of a handle in a context,
+// LegacyImport is an opened handle. The driver counts the opens of a handle in a context,
 // so each import has its own.
-type legacyImport struct {
-	base   bindings.DevicePtr
+type LegacyImport struct {
+	base   bindings.DevicePtr // zero for a handle of our own
 	closed func()
 }
 
@@ -98,14 +98,14 @@ func ImportLegacy(d *gpu.Device, h LegacyHandle, size int, closed func()) (*gpu.
 	var err error
 	if own := ownLegacy(h.Handle); own != nil {
 		have = own.size
-		a.Init(d, own.base+bindings.DevicePtr(h.Offset), size, gpu.Imported, gpu.FreeFunc(func() error { closed(); return nil }), nil)
+		a.Init(d, own.base+bindings.DevicePtr(h.Offset), size, gpu.Imported, LegacyImport{closed: closed}, nil)
 	} else {
 		base, failed := d.Driver().IPCOpenMemHandle(h.Handle, uint32(bindings.IPCMemLazyEnablePeerAccess))
 		if failed != nil {
 			closed()
 			return nil, gpu.Hint(d.Wrap("open a legacy handle", failed), "the handle is damaged, or its exporter has freed the memory or exited")
 		}
-		a.Init(d, base+bindings.DevicePtr(h.Offset), size, gpu.Imported, legacyImport{base, closed}, nil)
+		a.Init(d, base+bindings.DevicePtr(h.Offset), size, gpu.Imported, LegacyImport{base, closed}, nil)
 		have, err = bytesFrom(d, base)
 	}
 	if err == nil && h.Offset+size > have {
@@ -118,9 +118,13 @@ func ImportLegacy(d *gpu.Device, h LegacyHandle, size int, closed func()) (*gpu.
 }
 
 // Free implements gpu.Backing.
-func (im legacyImport) Free(a *gpu.Alloc) error {
+func (im LegacyImport) Free(a *gpu.Alloc) error {
 	d := a.Device()
 	return a.WhenIdle(func() error {
+		if im.base == 0 {
+			im.closed()
+			return nil
+		}
 		return d.WhenQuiet(func() error {
 			defer im.closed()
 			return d.Cleanup("close a legacy handle", func() error { return d.Driver().IPCCloseMemHandle(im.base) })

@@ -106,7 +106,8 @@ func (s *segment) release(d *gpu.Device) (err error) {
 
 // Mapping is the Backing of virtual memory: adjacent segments. It never changes.
 type Mapping struct {
-	owner    *Virtual // nil for an import
+	owner    *Virtual                         // nil for an import
+	cameBy   bindings.MemAllocationHandleType // of an import
 	segments []*segment
 }
 

@@ -164,7 +164,7 @@ func (v *Virtual) extend(old *Mapping, have, size int, access []bindings.MemAcce
 	for _, s := range kept {
 		s.refs.Add(1)
 	}
-	a := (&Mapping{v, slices.Concat(kept, added)}).record(v.dev, v.prop.Location, 0, home)
+	a := (&Mapping{owner: v, segments: slices.Concat(kept, added)}).record(v.dev, v.prop.Location, 0, home)
 	return a.Buffer(0, a.Size()), nil
 }
 

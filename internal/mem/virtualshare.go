@@ -8,10 +8,8 @@ import (
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/wire"
 )
-
-// MaxChunks bounds the chunks of a shared buffer.
-const MaxChunks = 16384
 
 // Layout is where a buffer lies in its chunks. A shared handle does not tell its size.
 type Layout struct {
@@ -21,31 +19,10 @@ type Layout struct {
 	Size   int
 }
 
-// Check refuses a layout that does not add up. handles is how many came with it.
-func (l Layout) Check(handles int) error {
-	if handles != len(l.Sizes) {
-		return gpu.Invalid("there are %d handles for %d chunk sizes", handles, len(l.Sizes))
-	}
-	if handles > MaxChunks {
-		return gpu.Invalid("%d chunks are more than the limit of %d", handles, MaxChunks)
-	}
-	total := 0
-	for i, size := range l.Sizes {
-		if size <= 0 || size > gpu.MaxSize-total {
-			return gpu.Invalid("chunk %d of %d has size %d; each is positive, and together at most %d", i+1, handles, size, gpu.MaxSize)
-		}
-		total += size
-	}
-	if l.Offset < 0 || l.Size < 0 || l.Offset > total || l.Size > total-l.Offset {
-		return gpu.Invalid("%d bytes at offset %d are outside the %d that the chunks hold", l.Size, l.Offset, total)
-	}
-	return nil
-}
-
-// HandleType is how the mapping's chunks can be shared.
+// HandleType is how the mapping's chunks can be shared, or were.
 func (m *Mapping) HandleType() bindings.MemAllocationHandleType {
 	if m.owner == nil {
-		return bindings.MemHandleTypeNone
+		return m.cameBy
 	}
 	return m.owner.prop.RequestedHandleTypes
 }
@@ -74,7 +51,10 @@ func covering(a *gpu.Alloc, ptr bindings.DevicePtr, size int, want bindings.MemA
 		}
 		at += c.size
 	}
-	return chunks, layout, layout.Check(len(chunks))
+	if len(chunks) > wire.MaxFDs {
+		return nil, Layout{}, gpu.Invalid("the buffer has %d chunks, and at most %d can be shared", len(chunks), wire.MaxFDs)
+	}
+	return chunks, layout, nil
 }
 
 // ExportFDs opens an fd for each chunk under size bytes at ptr of the root record a.
@@ -119,7 +99,7 @@ type ImportOptions struct {
 	ReadOnly bool
 }
 
-// ImportFDs maps every chunk of a layout. The fds stay the caller's.
+// ImportFDs maps every chunk of a layout that adds up. The fds stay the caller's.
 func ImportFDs(fds []int, layout Layout, opts ImportOptions) (*gpu.Alloc, error) {
 	return importChunks(len(fds), layout, opts, bindings.MemHandleTypePosixFileDescriptor, func(i int) uintptr { return uintptr(fds[i]) },
 		"the file descriptor must be that of virtual memory, on a device that this process sees")
@@ -138,9 +118,6 @@ func ImportFabric(handles [][64]byte, layout Layout, opts ImportOptions) (*gpu.A
 
 // importChunks is the one import loop.
 func importChunks(n int, layout Layout, opts ImportOptions, kind bindings.MemAllocationHandleType, shared func(int) uintptr, why string) (a *gpu.Alloc, err error) {
-	if err := layout.Check(n); err != nil {
-		return nil, err
-	}
 	d, hidden, err := importingDevice(layout, opts)
 	if err != nil {
 		return nil, err
@@ -157,7 +134,12 @@ func importChunks(n int, layout Layout, opts ImportOptions, kind bindings.MemAll
 		}
 	}
 	var chunks []*chunk
-	defer func() { err = errors.Join(err, releaseChunks(d, chunks...)) }() // a segment has its own references
+	defer func() {
+		// A segment has its own references, so only after a failure are these the last.
+		if failed := releaseChunks(d, chunks...); failed != nil {
+			err = errors.Join(err, failed)
+		}
+	}()
 	location := prop.Location
 	for i, size := range layout.Sizes {
 		handle, err := d.Driver().MemImportFromShareableHandle(shared(i), kind)
@@ -186,7 +168,7 @@ func importChunks(n int, layout Layout, opts ImportOptions, kind bindings.MemAll
 	} else if !OnHost(location) && hidden != nil && kind != bindings.MemHandleTypeFabric {
 		return nil, hidden // only a fabric handle reaches a device that is not visible
 	}
-	return mapImported(d, chunks, total, location, opts)
+	return mapImported(d, &Mapping{cameBy: kind}, chunks, total, location, opts)
 }
 
 // importingDevice picks the device to import on. hidden says that the owner is not visible.
@@ -221,7 +203,7 @@ func describe(location bindings.MemLocation) string {
 	return "a device that this process does not see"
 }
 
-func mapImported(d *gpu.Device, chunks []*chunk, total int, location bindings.MemLocation, opts ImportOptions) (*gpu.Alloc, error) {
+func mapImported(d *gpu.Device, m *Mapping, chunks []*chunk, total int, location bindings.MemLocation, opts ImportOptions) (*gpu.Alloc, error) {
 	flags := bindings.MemAccessFlagsProtReadWrite
 	if opts.ReadOnly {
 		flags = bindings.MemAccessFlagsProtRead
@@ -230,7 +212,6 @@ func mapImported(d *gpu.Device, chunks []*chunk, total int, location bindings.Me
 	if err != nil {
 		return nil, err
 	}
-	m := new(Mapping)
 	if total > 0 {
 		for _, c := range chunks {
 			c.access = access

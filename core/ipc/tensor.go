@@ -1,0 +1,89 @@
+package ipc
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/cugo/cugo/internal/wire"
+)
+
+// ElementType is the type of a tensor's elements: DLPack's type code times 256, plus the bits.
+type ElementType uint16
+
+// The common element types. Any other of DLPack's that is whole bytes can be sent too.
+const (
+	Int8       ElementType = 0<<8 | 8
+	Int16      ElementType = 0<<8 | 16
+	Int32      ElementType = 0<<8 | 32
+	Int64      ElementType = 0<<8 | 64
+	Uint8      ElementType = 1<<8 | 8
+	Uint16     ElementType = 1<<8 | 16
+	Uint32     ElementType = 1<<8 | 32
+	Uint64     ElementType = 1<<8 | 64
+	Float16    ElementType = 2<<8 | 16
+	Float32    ElementType = 2<<8 | 32
+	Float64    ElementType = 2<<8 | 64
+	BFloat16   ElementType = 4<<8 | 16
+	Complex64  ElementType = 5<<8 | 64
+	Complex128 ElementType = 5<<8 | 128
+	Bool       ElementType = 6<<8 | 8
+)
+
+var typeCodes = map[ElementType]string{0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+
+// String gives NumPy's name, such as "float32".
+func (t ElementType) String() string {
+	if name, ok := typeCodes[t>>8]; ok && t != 0 {
+		return fmt.Sprint(name, uint8(t))
+	}
+	if t == Bool {
+		return "bool"
+	}
+	return fmt.Sprintf("ElementType(%#x)", uint16(t))
+}
+
+// Tensor says how to read a buffer, so that a Python receiver gets an array of that type and shape. The
+// zero Tensor says nothing.
+type Tensor struct {
+	Type    ElementType // of each element
+	Shape   []int       // outermost first
+	Strides []int       // in elements; nil means packed, row by row
+}
+
+// TensorOf describes packed elements of a Go type.
+func TensorOf[T ~bool | ~int8 | ~int16 | ~int32 | ~int64 | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~float32 | ~float64 | ~complex64 | ~complex128](shape ...int) Tensor {
+	t := reflect.TypeFor[T]()
+	family := Complex64
+	switch kind := t.Kind(); {
+	case kind == reflect.Bool:
+		family = Bool
+	case kind <= reflect.Int64:
+		family = Int8
+	case kind <= reflect.Uint64:
+		family = Uint8
+	case kind <= reflect.Float64:
+		family = Float32
+	}
+	return Tensor{Type: family&^0xff | ElementType(8*t.Size()), Shape: slices.Clone(shape)}
+}
+
+func (t Tensor) encode() wire.Tensor {
+	strides := t.Strides
+	if strides == nil {
+		strides = make([]int, len(t.Shape))
+		for i, stride := len(strides)-1, 1; i >= 0; i-- {
+			strides[i] = stride
+			if n := max(t.Shape[i], 1); stride <= wire.MaxSize/n {
+				stride *= n
+			} else {
+				stride = wire.MaxSize // no buffer is that large, so it is refused
+			}
+		}
+	}
+	return wire.Tensor{Code: uint8(t.Type >> 8), Bits: uint8(t.Type), Shape: t.Shape, Strides: strides}
+}
+
+func tensorOf(t wire.Tensor) Tensor {
+	return Tensor{ElementType(t.Code)<<8 | ElementType(t.Bits), t.Shape, t.Strides}
+}

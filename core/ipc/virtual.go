@@ -1,0 +1,135 @@
+package ipc
+
+import (
+	"slices"
+
+	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/wire"
+)
+
+var virtualTransports = map[bindings.MemAllocationHandleType]Transport{
+	bindings.MemHandleTypePosixFileDescriptor: ViaFD, bindings.MemHandleTypeFabric: ViaFabric,
+}
+
+// ChunkLayout is where a buffer of virtual memory lies in its chunks.
+type ChunkLayout struct {
+	Device core.UUID // the exporter's; if zero, the import finds it out
+	Sizes  []int     // of the chunks, in address order
+	Offset int       // of the buffer in the first chunk
+	Size   int       // of the buffer
+}
+
+func layoutOf(d *wire.Descriptor) ChunkLayout {
+	return ChunkLayout{d.Device, slices.Clone(d.Sizes), d.Offset, d.Size}
+}
+
+func (l ChunkLayout) describe(kind wire.Kind, fds []int, handles [][64]byte) (wire.Descriptor, error) {
+	return checked(wire.Descriptor{Kind: kind, Device: l.Device, Sizes: slices.Clone(l.Sizes), Offset: l.Offset, Size: l.Size, FDs: fds, Handles: handles})
+}
+
+// ImportOptions are the choices for importing virtual memory. Access comes from them alone.
+type ImportOptions struct {
+	// Device, if set, is where device memory must be, or which device gets access to host memory. By
+	// default that is the exporter's device.
+	Device *core.Device
+	// Peers are other devices that get access.
+	Peers []*core.Device
+	// ReadOnly maps the memory so that a kernel that writes to it faults.
+	ReadOnly bool
+}
+
+func describeVirtual(kind wire.Kind, root *gpu.Alloc, offset, size int) (d wire.Descriptor, err error) {
+	var layout mem.Layout
+	if ptr := root.Ptr() + bindings.DevicePtr(offset); kind == wire.KindFD {
+		d.FDs, layout, err = mem.ExportFDs(root, ptr, size)
+	} else {
+		d.Handles, layout, err = mem.ExportFabric(root, ptr, size)
+	}
+	d.Kind, d.Device, d.Sizes, d.Offset, d.Size = kind, layout.Device, layout.Sizes, layout.Offset, layout.Size
+	return d, err
+}
+
+func exportVirtual(b *memory.Buffer, kind wire.Kind) (wire.Descriptor, error) {
+	return export(b, func(root *gpu.Alloc, offset, size int) (wire.Descriptor, error) {
+		return describeVirtual(kind, root, offset, size)
+	})
+}
+
+func importVirtual(d wire.Descriptor, opts mem.ImportOptions) (*gpu.Alloc, error) {
+	layout := mem.Layout{Device: d.Device, Sizes: d.Sizes, Offset: d.Offset, Size: d.Size}
+	if d.Kind == wire.KindFD {
+		return mem.ImportFDs(d.FDs, layout, opts)
+	}
+	return mem.ImportFabric(d.Handles, layout, opts)
+}
+
+func (opts ImportOptions) open(d wire.Descriptor) (*memory.Buffer, error) {
+	a, err := importVirtual(d, mem.ImportOptions{Device: (*gpu.Device)(opts.Device), Peers: devices(opts.Peers), ReadOnly: opts.ReadOnly})
+	return opened(a, d.Offset, d.Size, err)
+}
+
+// FDDescriptor is virtual memory as one file descriptor for each chunk. It keeps the memory alive, even
+// after the exporter has died.
+type FDDescriptor struct{ owner owner }
+
+func newFDDescriptor(d wire.Descriptor) *FDDescriptor {
+	f := &FDDescriptor{owner{d: d}}
+	gpu.Track(&f.owner, "fd descriptor")
+	return f
+}
+
+// ExportFD describes a buffer or view of a [memory.Virtual] with [memory.ShareFD]
+// (cuMemExportToShareableHandle). Each call opens new file descriptors, for the chunks under b alone.
+func ExportFD(b *memory.Buffer) (*FDDescriptor, error) {
+	d, err := exportVirtual(b, wire.KindFD)
+	if err != nil {
+		return nil, err
+	}
+	return newFDDescriptor(d), nil
+}
+
+// NewFDDescriptor rebuilds a descriptor from its parts. It duplicates fds, which stay the caller's.
+func NewFDDescriptor(fds []int, layout ChunkLayout) (*FDDescriptor, error) {
+	d, err := layout.describe(wire.KindFD, fds, nil)
+	if err == nil {
+		d.FDs, err = mem.DupAll(fds)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return newFDDescriptor(d), nil
+}
+
+func (f *FDDescriptor) encode() (wire.Descriptor, error) { return gpu.OrZero(f).owner.duplicate() }
+
+// FDs returns the file descriptors, which stay the descriptor's, or nil after Close.
+func (f *FDDescriptor) FDs() []int { return gpu.OrZero(f).owner.fds() }
+
+// Layout returns the descriptor's other parts.
+func (f *FDDescriptor) Layout() ChunkLayout { return layoutOf(&gpu.OrZero(f).owner.d) }
+
+// Import maps the memory at a new address (cuMemImportFromShareableHandle). The buffer needs neither the
+// descriptor nor the exporter afterwards. It orders no work.
+func (f *FDDescriptor) Import(opts ImportOptions) (b *memory.Buffer, err error) {
+	err = gpu.OrZero(f).owner.use(func(d wire.Descriptor) error {
+		b, err = opts.open(d)
+		return err
+	})
+	return b, err
+}
+
+// MarshalBinary refuses: a file descriptor means nothing as bytes.
+func (f *FDDescriptor) MarshalBinary() ([]byte, error) { return refuseMarshal() }
+
+// MarshalJSON refuses: a file descriptor means nothing as text.
+func (f *FDDescriptor) MarshalJSON() ([]byte, error) { return refuseMarshal() }
+
+// Close closes the file descriptors. Imports stay valid.
+func (f *FDDescriptor) Close() error {
+	gpu.OrZero(f).owner.close()
+	return nil
+}
