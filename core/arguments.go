@@ -87,7 +87,7 @@ func (k *Kernel) pack(b *argBlock, s *gpu.Stream, args []any) error {
 		case !gpu.PlainData(t):
 			return gpu.Invalid("launch %s: argument %d is a %v, which holds Go pointers; upload it to a buffer", k.name, i+1, t)
 		case int(t.Size()) != len(value):
-			return gpu.Invalid("launch %s: argument %d is a %v of %d bytes, but the parameter has %d", k.name, i+1, t, t.Size(), len(value))
+			return gpu.Invalid("launch %s: argument %d has type %v, of %d bytes, but the parameter has %d", k.name, i+1, t, t.Size(), len(value))
 		default:
 			copy(value, unsafe.Slice((*byte)(dataOf(&args[i])), len(value)))
 		}

@@ -36,8 +36,7 @@ func (d *Device) Compile(source string, opts CompileOptions) (image []byte, err 
 	names := slices.Sorted(maps.Keys(opts.Headers))
 	headers := make([]string, len(names))
 	for i, name := range names {
-		// The comment keeps an empty header from being refused, and adds no line.
-		if headers[i], err = cleanText("header "+name, cmp.Or(strings.TrimSpace(opts.Headers[name]), "//")); err != nil {
+		if headers[i], err = normalText("header "+name, opts.Headers[name]); err != nil {
 			return nil, err
 		}
 	}

@@ -63,9 +63,18 @@ func wholeELF(image []byte) bool {
 	return true
 }
 
-// cleanText undoes what editors and tools do to source: a byte-order mark, UTF-16,
-// CRLF and trailing NULs.
+// cleanText is normalText for source that must not be empty.
 func cleanText(what, text string) (string, error) {
+	text, err := normalText(what, text)
+	if text == "\n" {
+		return "", gpu.Invalid("the %s is empty", what)
+	}
+	return text, err
+}
+
+// normalText undoes what editors and tools do to source: a byte-order mark, UTF-16,
+// CRLF and trailing NULs.
+func normalText(what, text string) (string, error) {
 	for mark, order := range map[string]binary.ByteOrder{"\xff\xfe": binary.LittleEndian, "\xfe\xff": binary.BigEndian} {
 		if strings.HasPrefix(text, mark) {
 			raw, units := []byte(text), make([]uint16, len(text)/2)
@@ -76,9 +85,6 @@ func cleanText(what, text string) (string, error) {
 		}
 	}
 	text = strings.TrimRight(strings.TrimPrefix(text, "\ufeff"), "\x00\x1a \t\r\n")
-	if text == "" {
-		return "", gpu.Invalid("the %s is empty", what)
-	}
 	if at := strings.IndexByte(text, 0); at >= 0 {
 		return "", gpu.Invalid("the %s is not text: it has a NUL at byte %d", what, at)
 	}

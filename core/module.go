@@ -73,6 +73,9 @@ func explainLoad(err error) error {
 
 // LoadModuleFile is [Device.LoadModule] for the contents of a file.
 func (d *Device) LoadModuleFile(path string) (*Module, error) {
+	if err := d.impl().Check(); err != nil {
+		return nil, err
+	}
 	image, err := os.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("cugo: load a module: %w", err)

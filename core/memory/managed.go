@@ -35,6 +35,14 @@ func checkManaged(d *gpu.Device) error {
 	return nil
 }
 
+// wrapManaged explains the status that the driver gives where memory cannot move on demand.
+func wrapManaged(d *gpu.Device, op string, err error) error {
+	if errors.Is(err, bindings.ErrInvalidDevice) {
+		return gpu.Errorf(core.ErrUnsupported, "%s: %w; it needs devices with concurrent access to managed memory", op, err)
+	}
+	return d.Wrap(op, err)
+}
+
 // enterManaged enters a buffer of managed memory.
 func enterManaged(b *gpu.Buffer) error {
 	if err := b.Enter(); err != nil {
@@ -63,7 +71,7 @@ func advise(b *Buffer, on bool, set, unset bindings.MemAdvise, location Location
 		set = unset
 	}
 	d := b.record().Device()
-	return d.Wrap("advise "+set.String(), d.Driver().MemAdvise(b.impl().Ptr(), uint64(b.Size()), set, where))
+	return wrapManaged(d, "advise "+set.String(), d.Driver().MemAdvise(b.impl().Ptr(), uint64(b.Size()), set, where))
 }
 
 // SetReadMostly says whether each processor that reads managed memory gets a copy of it (cuMemAdvise).
@@ -115,7 +123,7 @@ func Prefetch(s *core.Stream, b *Buffer, to Location) error {
 		return gpu.Invalid("a prefetch needs a location")
 	}
 	return queueManaged(s, b, "prefetch", func(d *gpu.Device, s bindings.Stream, b *gpu.Buffer) error {
-		return d.Wrap("prefetch", d.Driver().MemPrefetchAsync(b.Ptr(), uint64(b.Size()), where, 0, s))
+		return wrapManaged(d, "prefetch", d.Driver().MemPrefetchAsync(b.Ptr(), uint64(b.Size()), where, 0, s))
 	})
 }
 
@@ -126,7 +134,7 @@ func Discard(s *core.Stream, b *Buffer) error {
 		if err := d.RequireVersion(typedPoolsSince, "discarding managed memory"); err != nil {
 			return err
 		}
-		return d.Wrap("discard", d.Driver().MemDiscardBatchAsync([]bindings.DevicePtr{b.Ptr()}, []uint64{uint64(b.Size())}, 0, s))
+		return wrapManaged(d, "discard", d.Driver().MemDiscardBatchAsync([]bindings.DevicePtr{b.Ptr()}, []uint64{uint64(b.Size())}, 0, s))
 	})
 }
 

@@ -152,8 +152,12 @@ func (c *Capture) Launch(s *Stream, autoFree bool, launch func() error) error {
 		if g.live && g.open && !autoFree {
 			return Errorf(ErrInvalid, "launch a graph: %w; a buffer that it allocated is still open: close it in the capture or before the next launch, or instantiate with AutoFree", bindings.ErrInvalidValue)
 		}
-		if g.live && !g.open {
-			if err := g.freeBefore(s); err != nil {
+		if g.live {
+			prepare := g.freeBefore
+			if g.open {
+				prepare = g.orderAfterUsers // the launch frees it
+			}
+			if err := prepare(s); err != nil {
 				return err
 			}
 		}

@@ -89,10 +89,12 @@ func (g *graphAlloc) freeLive() error {
 	}))
 }
 
-// freeBefore frees live memory on s, behind every stream that used it.
-func (g *graphAlloc) freeBefore(s *Stream) error {
-	a := g.alloc
-	streams, err := busy(a.Streams())
+// orderAfterUsers makes s wait for every other stream that used the live memory.
+func (g *graphAlloc) orderAfterUsers(s *Stream) error {
+	if g.alloc.SoleStream() == s {
+		return nil
+	}
+	streams, err := busy(g.alloc.Streams())
 	if err != nil {
 		return err
 	}
@@ -102,6 +104,15 @@ func (g *graphAlloc) freeBefore(s *Stream) error {
 		} else if err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// freeBefore frees live memory on s, behind every stream that used it.
+func (g *graphAlloc) freeBefore(s *Stream) error {
+	a := g.alloc
+	if err := g.orderAfterUsers(s); err != nil {
+		return err
 	}
 	if err := a.dev.relaxed.MemFreeAsync(a.ptr, s.handle); err != nil {
 		return a.dev.Wrap("free memory", err)
