@@ -1,7 +1,9 @@
 package harness
 
 import (
+	"runtime"
 	"sync/atomic"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -28,7 +30,18 @@ func (e *Env) Hold(s *core.Stream) (open func()) {
 	e.t.Helper()
 	word, ptr := e.word()
 	open = func() { atomic.StoreUint64(word, 1) }
-	e.t.Cleanup(open)
+	limit := Timeout
+	if OnGPU() {
+		limit /= 3
+	}
+	watchdog := time.AfterFunc(limit, func() {
+		if atomic.LoadUint64(word) == 0 {
+			stacks := make([]byte, 16*KiB)
+			e.t.Errorf("a stream was held for %v, so something waits behind it:\n%s", limit, stacks[:runtime.Stack(stacks, true)])
+			open()
+		}
+	})
+	e.t.Cleanup(func() { watchdog.Stop(); open() })
 	require.NoError(e.t, e.Driver().In(s.Device().Context()).StreamWaitValue64(s.Handle(), ptr, 1, uint32(bindings.StreamWaitValueGeq)))
 	return open
 }

@@ -1,0 +1,27 @@
+package core_test
+
+import (
+	"errors"
+	"log"
+	"os"
+	"testing"
+
+	"github.com/cugo/cugo/sim"
+)
+
+// The examples run on the simulator, where package kernels has a Go twin of each kernel.
+func TestMain(m *testing.M) {
+	check(sim.Enable(sim.Config{}))
+	os.Exit(m.Run())
+}
+
+func check(errs ...error) {
+	if err := errors.Join(errs...); err != nil {
+		log.Panic(err)
+	}
+}
+
+func must[T any](v T, err error) T {
+	check(err)
+	return v
+}

@@ -1,0 +1,2 @@
+// Package core holds the scenarios of packages core and memory, for the simulator and a GPU.
+package core

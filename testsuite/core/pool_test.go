@@ -1,0 +1,141 @@
+package core_test
+
+import (
+	"errors"
+	"math"
+	"testing"
+	"unsafe"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/core/memory"
+	h "github.com/cugo/cugo/testsuite/internal/harness"
+)
+
+func TestCurrentPoolIsBorrowed(t *testing.T) {
+	e := h.New(t)
+	pool := h.Must(memory.CurrentPool(e.Dev))(t)
+	handle, policy := pool.Handle(), h.Must(pool.Policy())(t)
+	assert.Equal(t, h.Must(e.Driver().DeviceGetDefaultMemPool(e.Dev.Handle()))(t), handle)
+	assert.False(t, pool.Shareable())
+	for set, want := range map[int]int{h.MiB: h.MiB, 0: memory.KeepAll} {
+		policy.Keep = set
+		require.NoError(t, pool.SetPolicy(policy))
+		again := h.Must(memory.CurrentPool(e.Dev))(t)
+		assert.Equal(t, want, h.Must(again.Policy())(t).Keep)
+		require.NoError(t, again.Close())
+	}
+	policy.Keep = memory.KeepAll
+	require.NoError(t, pool.SetPolicy(policy))
+	e.Alloc(pool, h.KiB)
+
+	own := newPool(e)
+	assert.NotEqual(t, handle, own.Handle())
+	assert.Zero(t, h.Must(own.Policy())(t).Keep)
+	require.NoError(t, e.Driver().DeviceSetMemPool(e.Dev.Handle(), own.Handle()))
+	assert.Equal(t, own.Handle(), h.Must(memory.CurrentPool(e.Dev))(t).Handle())
+	require.NoError(t, e.Driver().DeviceSetMemPool(e.Dev.Handle(), handle))
+}
+
+func TestPoolAllocatesAndFreesInStreamOrder(t *testing.T) {
+	e := h.New(t)
+	pool := newPool(e)
+	assert.Same(t, e.Dev, pool.Device())
+	assert.Equal(t, memory.OnDevice(e.Dev), pool.Location())
+	open := e.Hold(e.S)
+	first := e.Alloc(pool, 1000)
+	assert.Equal(t, 1000, first.Size())
+	address := first.Ptr()
+	e.Fill(e.S, first, 1)
+	wrong := e.Verify(e.S, first, 1, 0)
+	require.NoError(t, first.Close())
+	second := e.Alloc(pool, 1000)
+	assert.Equal(t, address, second.Ptr(), "reused before the GPU has run anything")
+	e.Fill(e.S, second, 2)
+	open()
+	e.Check(e.S, second, 2, 0)
+	assert.Zero(t, wrong())
+}
+
+func TestPoolPolicy(t *testing.T) {
+	e := h.New(t)
+	pool := e.Pool(memory.PoolOptions{Keep: 4 * h.MiB})
+	want := memory.PoolPolicy{Keep: 4 * h.MiB, ReuseAfterEvent: true, ReuseWhenDone: true, ReuseByWaiting: true}
+	assert.Equal(t, want, h.Must(pool.Policy())(t))
+	for _, want = range []memory.PoolPolicy{{ReuseAfterEvent: true}, {Keep: memory.KeepAll, ReuseWhenDone: true}, {Keep: 1 << 33, ReuseByWaiting: true}} {
+		require.NoError(t, pool.SetPolicy(want))
+		assert.Equal(t, want, h.Must(pool.Policy())(t))
+	}
+	refused(t, pool.SetPolicy(memory.PoolPolicy{Keep: -1}), core.ErrInvalid)
+	assert.Equal(t, want, h.Must(pool.Policy())(t))
+}
+
+func TestPoolStatsAndTrim(t *testing.T) {
+	e := h.New(t)
+	const size = 64 * h.MiB
+	pool := e.Pool(memory.PoolOptions{Keep: memory.KeepAll})
+	stats := func() memory.Stats { return h.Must(pool.Stats())(t) }
+	assert.Zero(t, stats())
+	kept, dropped := e.Alloc(pool, size), e.Alloc(pool, size)
+	e.Fill(e.S, kept, 1)
+	require.NoError(t, dropped.Close())
+	e.Sync()
+	assert.Equal(t, memory.Stats{Used: size, Reserved: 2 * size, UsedPeak: 2 * size, ReservedPeak: 2 * size}, stats())
+
+	require.NoError(t, pool.Trim(2*size))
+	assert.Equal(t, 2*size, stats().Reserved)
+	require.NoError(t, pool.Trim(0))
+	assert.Equal(t, memory.Stats{Used: size, Reserved: size, UsedPeak: 2 * size, ReservedPeak: 2 * size}, stats())
+	require.NoError(t, pool.ResetPeaks())
+	assert.LessOrEqual(t, max(stats().UsedPeak, stats().ReservedPeak), size)
+	refused(t, pool.Trim(-1), core.ErrInvalid)
+
+	open := e.Hold(e.S)
+	wrong := e.Verify(e.S, kept, 1, 0)
+	require.NoError(t, errors.Join(kept.Close(), pool.Trim(0)))
+	assert.Equal(t, size, stats().Reserved, "its free has not run")
+	open()
+	e.Sync()
+	assert.Zero(t, wrong())
+	require.NoError(t, pool.Trim(0))
+	assert.Zero(t, stats().Reserved)
+}
+
+func TestFullPoolStaysUsable(t *testing.T) {
+	e := h.New(t)
+	pool := e.Pool(memory.PoolOptions{MaxSize: 32 * h.MiB})
+	all := e.Alloc(pool, 32*h.MiB)
+	e.Fill(e.S, all, 1)
+	err := h.Err(pool.Alloc(e.S, h.MiB))
+	refused(t, err, core.ErrOutOfMemory, "1048576 bytes")
+	refused(t, err, bindings.ErrOutOfMemory)
+	e.Check(e.S, all, 1, 0)
+	require.NoError(t, all.Close())
+	e.Alloc(pool, 32*h.MiB)
+}
+
+func TestClosedPoolOutlivesItsBuffers(t *testing.T) {
+	e := h.New(t)
+	pool := e.Pool(memory.PoolOptions{Shareable: true})
+	assert.True(t, pool.Shareable())
+	b, empty := e.Alloc(pool, h.MiB), e.Alloc(pool, 0)
+	handle := pool.Handle()
+	require.NoError(t, pool.Close())
+	refused(t, h.Err(pool.Alloc(e.S, 1)), core.ErrClosed, "pool")
+	e.Fill(e.S, b, 1)
+	e.Check(e.S, b, 1, 0)
+	var used uint64
+	require.NoError(t, e.Driver().MemPoolGetAttribute(handle, bindings.MemPoolAttrUsedMemCurrent, unsafe.Pointer(&used)))
+	assert.EqualValues(t, h.MiB, used)
+	require.NoError(t, errors.Join(b.Close(), empty.Close()))
+}
+
+func TestPoolOptionsAreChecked(t *testing.T) {
+	e := h.New(t)
+	for _, opts := range []memory.PoolOptions{{MaxSize: -1}, {MaxSize: math.MaxInt}, {MaxSize: h.MiB, Keep: -1}} {
+		refused(t, h.Err(memory.NewPool(e.Dev, opts)), core.ErrInvalid)
+	}
+}
