@@ -1,0 +1,122 @@
+"""DLPack capsules, and the names of element types."""
+
+import ctypes
+from dataclasses import dataclass
+from typing import Any
+
+import numpy
+
+from ._wire import Tensor
+
+CPU, CUDA = 1, 2
+UINT = 1
+
+_FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_NAMES = {(6, 8): "bool", (10, 8): "float8_e4m3fn", (12, 8): "float8_e5m2"}
+_LETTERS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+_CARRIERS = {8: "u1", 16: "u2", 32: "u4", 64: "u8", 128: "c16"}
+
+
+def type_name(tensor: Tensor) -> str:
+    family = _FAMILIES.get(tensor.code, f"dlpack{tensor.code}_")
+    return _NAMES.get((tensor.code, tensor.bits), f"{family}{tensor.bits}")
+
+
+def typestr(tensor: Tensor) -> str | None:
+    """The type as the array interfaces spell it, if they can."""
+    if tensor.code not in _LETTERS:
+        return None
+    return f"{'|' if tensor.bits == 8 else '<'}{_LETTERS[tensor.code]}{tensor.bits // 8}"
+
+
+def code_of(dtype: "numpy.dtype[Any]") -> int | None:
+    codes = (code for code, letter in _LETTERS.items() if letter == dtype.kind)
+    return next(codes, None) if dtype.isnative else None
+
+
+def packed_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    strides, step = [], 1
+    for n in reversed(shape):
+        strides.append(step)
+        step *= max(n, 1)
+    return tuple(reversed(strides))
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+_VERSIONED_HEADER = 32  # the version, context, deleter and flags before the DLTensor
+
+# Private prototypes: other packages set their own types on ctypes.pythonapi's.
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _inside(capsule: object) -> _DLTensor:
+    name = _capsule_name(capsule)
+    if name not in (b"dltensor", b"dltensor_versioned"):
+        raise TypeError(f"__dlpack__ returned a capsule named {name!r}")
+    skip = _VERSIONED_HEADER if name == b"dltensor_versioned" else 0
+    return _DLTensor.from_address(_capsule_pointer(capsule, name) + skip)
+
+
+def read(capsule: object) -> tuple[int, Tensor]:
+    """The address and layout in a capsule, which keeps the memory for as long as it lives."""
+    t = _inside(capsule)
+    shape = tuple(t.shape[i] for i in range(t.ndim))
+    strides = tuple(t.strides[i] for i in range(t.ndim)) if t.strides else packed_strides(shape)
+    return t.data + t.byte_offset, Tensor(t.code, t.bits if t.lanes == 1 else 0, shape, strides)
+
+
+@dataclass
+class _Carrier:
+    __array_interface__: dict[str, object]
+    owner: object
+
+
+def write(
+    ptr: int,
+    tensor: Tensor,
+    device: tuple[int, int],
+    owner: object,
+    *,
+    read_only: bool,
+    versioned: bool,
+) -> object:
+    """Make a capsule that keeps `owner` until its consumer lets go.
+
+    A deleter runs on any thread, while an exception is in flight, or after the interpreter has
+    ended, and one written in Python survives none of that. So NumPy makes the capsule, over
+    memory that it never touches, and only the device and the type are filled in here.
+    """
+    if tensor.bits not in _CARRIERS:
+        raise BufferError(f"elements of {tensor.bits} bits cannot be exported")
+    interface: dict[str, object] = {
+        "version": 3,
+        "data": (ptr or tensor.bits, read_only and versioned),  # NumPy would allocate for null
+        "typestr": "<" + _CARRIERS[tensor.bits],
+        "shape": tensor.shape,
+        "strides": tuple(stride * tensor.bits // 8 for stride in tensor.strides),
+    }
+    carrier = numpy.asarray(_Carrier(interface, owner))
+    capsule = carrier.__dlpack__(max_version=(1, 0) if versioned else None)
+    inside = _inside(capsule)
+    inside.data, inside.byte_offset, inside.code = ptr, 0, tensor.code
+    inside.device_type, inside.device_id = device
+    return capsule

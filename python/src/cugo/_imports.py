@@ -1,0 +1,222 @@
+"""Mapping a peer's memory into this process."""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import _cuda
+from ._cuda import Device, call, driver
+from ._errors import DriverError, Error
+from ._wire import Descriptor, Kind
+
+
+@dataclass(eq=False)
+class Mapping:
+    """A region's bytes in this process."""
+
+    device: Device
+    ptr: int
+    size: int
+    host: bool
+    undo: Callable[[], object]
+
+    def close(self) -> None:
+        _mappings.discard(self)
+        with self.device.current():
+            self.undo()
+
+
+@dataclass
+class _Pool:
+    handle: Any
+    imports: int = 0  # each needs its own destroy, and none may come while a pointer is open
+    users: int = 0
+    names: set[bytes] = field(default_factory=set)
+
+
+# The driver gives all imports of a pool one handle, and all imports of a pointer one address
+# that the first free unmaps. These tables count them for the whole process.
+_lock = threading.Lock()
+_pools: dict[int, _Pool] = {}
+_pointers: dict[int, int] = {}
+_mappings: set[Mapping] = set()
+
+
+def is_imported(ptr: int) -> bool:
+    return any(m.ptr <= ptr < m.ptr + m.size for m in _mappings.copy())
+
+
+def any_on_host() -> bool:
+    return any(mapping.host for mapping in _mappings.copy())
+
+
+def _access(location_type: Any, location_id: int, read_only: bool = False) -> Any:
+    flags = driver.CUmemAccess_flags
+    access = driver.CUmemAccessDesc()
+    access.location.type = location_type
+    access.location.id = location_id
+    access.flags = (
+        flags.CU_MEM_ACCESS_FLAGS_PROT_READ
+        if read_only
+        else flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    )
+    return access
+
+
+def _require_fds(descriptor: Descriptor) -> None:
+    if any(fd < 0 for fd in descriptor.fds):
+        raise Error("its file descriptors were dropped on arrival; raise the limit (ulimit -n)")
+
+
+def _require_fit(descriptor: Descriptor, ptr: int) -> None:
+    base, size = call("cuMemGetAddressRange", ptr)
+    have = int(base) + size - ptr
+    if descriptor.offset + descriptor.size > have:
+        raise Error(
+            f"it claims {descriptor.size} bytes at offset {descriptor.offset} "
+            f"of an allocation that has {have}"
+        )
+
+
+class ImportedPool:
+    """One counted use of a peer's pool."""
+
+    def __init__(self, descriptor: Descriptor) -> None:
+        _require_fds(descriptor)
+        self.device = _cuda.device_by_uuid(descriptor.device, or_any=descriptor.host)
+        self.host = descriptor.host
+        with _lock, self.device.current():
+            known = (pool for pool in _pools.values() if descriptor.pool in pool.names)
+            self._pool = next(known, None) or self._import(descriptor)
+            self._pool.users += 1
+        try:
+            if self.host:
+                self._grant()
+        except DriverError:
+            self.close()
+            raise
+
+    @staticmethod
+    def _import(descriptor: Descriptor) -> _Pool:
+        by_fd = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+        handle = call("cuMemPoolImportFromShareableHandle", descriptor.fds[0], by_fd, 0)
+        pool = _pools.setdefault(int(handle), _Pool(handle))
+        pool.imports += 1
+        if any(descriptor.pool):
+            pool.names.add(descriptor.pool)
+        return pool
+
+    def _grant(self) -> None:
+        on_device = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        request = (self._pool.handle, [_access(on_device, self.device.ordinal)], 1)
+        try:
+            self.device.call("cuMemPoolSetAccess", *request)
+        except DriverError as error:  # a pool that was imported before can refuse the first grant
+            if error.status != _cuda.ALREADY_MAPPED:
+                raise
+            self.device.call("cuMemPoolSetAccess", *request)
+
+    def open(self, descriptor: Descriptor, undo: ExitStack) -> int:
+        data = _cuda.from_blob(driver.CUmemPoolPtrExportData, descriptor.handles[0])
+        with _lock:
+            ptr = int(call("cuMemPoolImportPointer", self._pool.handle, data))
+            _pointers[ptr] = _pointers.get(ptr, 0) + 1
+        undo.callback(self._free, ptr)
+        _require_fit(descriptor, ptr)
+        on_host = int(driver.CUmemorytype.CU_MEMORYTYPE_HOST)
+        memory_type = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+        if self.host and int(call("cuPointerGetAttribute", memory_type, ptr)) != on_host:
+            raise Error("its pool is said to be in host memory, and is not")
+        return ptr
+
+    @staticmethod
+    def _free(ptr: int) -> None:
+        with _lock:
+            _pointers[ptr] -= 1
+            if _pointers[ptr] == 0:
+                del _pointers[ptr]
+                call("cuMemFree", ptr)  # on pool memory it waits for nothing
+
+    def close(self) -> None:
+        with _lock, self.device.current():
+            self._pool.users -= 1
+            if self._pool.users == 0:
+                del _pools[int(self._pool.handle)]
+                for _ in range(self._pool.imports):
+                    call("cuMemPoolDestroy", self._pool.handle)
+
+
+def _open_legacy(descriptor: Descriptor, undo: ExitStack) -> int:
+    handle = _cuda.from_blob(driver.CUipcMemHandle, descriptor.handles[0])
+    flags = int(driver.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
+    ptr = int(call("cuIpcOpenMemHandle", handle, flags))
+    undo.callback(call, "cuIpcCloseMemHandle", ptr)
+    _require_fit(descriptor, ptr)
+    return ptr
+
+
+def _import_chunk(descriptor: Descriptor, index: int) -> Any:
+    types = driver.CUmemAllocationHandleType
+    if descriptor.kind == Kind.FD:
+        by_fd = types.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+        return call("cuMemImportFromShareableHandle", descriptor.fds[index], by_fd)
+    fabric = ctypes.create_string_buffer(descriptor.handles[index], 64)
+    by_fabric = types.CU_MEM_HANDLE_TYPE_FABRIC
+    return call("cuMemImportFromShareableHandle", ctypes.addressof(fabric), by_fabric)
+
+
+def _open_virtual(
+    descriptor: Descriptor, device: Device, read_only: bool, undo: ExitStack
+) -> tuple[int, bool]:
+    types = driver.CUmemLocationType
+    total = sum(descriptor.chunks)
+    base = at = int(call("cuMemAddressReserve", total, 0, 0, 0))
+    undo.callback(call, "cuMemAddressFree", base, total)
+    places = set()
+    for index, size in enumerate(descriptor.chunks):
+        chunk = _import_chunk(descriptor, index)
+        try:
+            properties = call("cuMemGetAllocationPropertiesFromHandle", chunk)
+            places.add((properties.location.type, properties.location.id))
+            call("cuMemMap", at, size, 0, chunk, 0)
+            undo.callback(call, "cuMemUnmap", at, size)
+        finally:
+            call("cuMemRelease", chunk)
+        at += size
+    if len(places) != 1:
+        raise Error("its chunks are not all in one place")
+    place, number = places.pop()
+    host = place != types.CU_MEM_LOCATION_TYPE_DEVICE
+    if not host and descriptor.kind == Kind.FD and any(descriptor.device):
+        _cuda.device_by_uuid(descriptor.device)  # only a fabric handle reaches a hidden device
+    grants = [_access(types.CU_MEM_LOCATION_TYPE_DEVICE, device.ordinal, read_only)]
+    if host:
+        grants.append(_access(place, number, read_only))
+    call("cuMemSetAccess", base, total, grants, len(grants))
+    return base, host
+
+
+def open_region(descriptor: Descriptor, pool: ImportedPool | None, read_only: bool) -> Mapping:
+    """Map a region. `pool` is that of a pool buffer."""
+    _require_fds(descriptor)
+    virtual = descriptor.kind in (Kind.FD, Kind.FABRIC)
+    device = pool.device if pool else _cuda.device_by_uuid(descriptor.device, or_any=virtual)
+    with device.current(), ExitStack() as undo:
+        if pool:
+            base, host = pool.open(descriptor, undo), pool.host
+        elif virtual:
+            try:
+                base, host = _open_virtual(descriptor, device, read_only, undo)
+            except DriverError:
+                if descriptor.kind == Kind.FD and any(descriptor.device):
+                    _cuda.device_by_uuid(descriptor.device)  # names a device that is hidden
+                raise
+        else:
+            base, host = _open_legacy(descriptor, undo), False
+        ptr = base + descriptor.offset
+        mapping = Mapping(device, ptr, descriptor.size, host, undo.pop_all().close)
+    _mappings.add(mapping)
+    return mapping

@@ -1,0 +1,216 @@
+"""What a connection has borrowed: the peer's definitions, and leases on them."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from . import _background, _imports, _wire
+from ._channel import Channel
+from ._counters import PeerPage
+from ._errors import ProtocolError
+from ._imports import ImportedPool, Mapping
+from ._system import close_all
+from ._wire import Descriptor, Envelope, Kind, Type
+
+
+@dataclass(eq=False)
+class Definition:
+    id: int
+    descriptor: Descriptor
+    read_only: bool
+    length: int
+    parent: "Definition | None"  # a pool buffer's pool
+    users: int = 0  # leases on a region, or regions in a pool
+    recalled: bool = False
+    mapping: Mapping | None = None
+    pool: ImportedPool | None = None
+
+    def map(self) -> Mapping:
+        if self.mapping is None:
+            if self.parent is not None and self.parent.pool is None:
+                self.parent.pool = ImportedPool(self.parent.descriptor)
+            pool = self.parent.pool if self.parent else None
+            self.mapping = _imports.open_region(self.descriptor, pool, self.read_only)
+        return self.mapping
+
+    def close(self) -> None:
+        try:
+            for imported in (self.mapping, self.pool):
+                if imported is not None:
+                    imported.close()
+        finally:
+            close_all(self.descriptor.fds)
+
+
+@dataclass(eq=False)
+class Arrival:
+    """A message whose lease is open."""
+
+    envelope: Envelope
+    regions: list[Definition | None]
+    fds: tuple[int, ...]
+    length: int
+    held: bool = False  # by the user's message, buffers or tensors
+
+
+class Inbound:
+    """Calls are made under the connection's lock, unless they say otherwise.
+
+    `notify` is called, under that lock, when something has ended on another thread.
+    """
+
+    def __init__(
+        self, channel: Channel, changed: threading.Condition, notify: Callable[[], None]
+    ) -> None:
+        self.page: PeerPage | None = None
+        self.queue: deque[Arrival] = deque()
+        self.leases: set[Arrival] = set()
+        self.regions = 0  # defined, and not yet dropped
+        self.unclosed = 0  # the same, with pools
+        self.refusing = False
+        self._channel = channel
+        self._changed = changed
+        self._notify = notify
+        self._importing = threading.Lock()
+        self._defined: dict[int, Definition] = {}
+        self._last_id = 0
+        self._last_lease = 0
+        self._definition_bytes = 0
+        self._lease_bytes = 0
+
+    def on_page(self, frame: _wire.Reader) -> None:
+        fds = frame.take_fds(1)
+        frame.end()
+        if self.page is not None:
+            raise ProtocolError("there is a counter page already")
+        self.page = PeerPage(fds[0])
+        close_all(fds)
+
+    def on_define(self, frame: _wire.Reader) -> None:
+        number, pool_id = frame.unpack("QQ")
+        read_only, descriptor = frame.flag(), frame.descriptor()
+        frame.end()
+        if number <= self._last_id:
+            raise ProtocolError(f"id {number} is not above the last, {self._last_id}")
+        if descriptor.kind == Kind.EVENT:
+            raise ProtocolError("an event cannot be defined")
+        parent = self._defined.get(pool_id)
+        if descriptor.kind == Kind.POOL_BUFFER:
+            if parent is None or parent.descriptor.kind != Kind.POOL:
+                raise ProtocolError(f"there is no pool {pool_id}")
+        elif pool_id != 0:
+            raise ProtocolError("only a pool buffer has a pool")
+        if (
+            len(self._defined) >= _wire.MAX_DEFINITIONS
+            or self._definition_bytes + frame.length > _wire.MAX_DEFINITION_BYTES
+        ):
+            raise ProtocolError("the definitions pass their limit")
+        self._defined[number] = Definition(number, descriptor, read_only, frame.length, parent)
+        self._last_id = number
+        self._definition_bytes += frame.length
+        self.unclosed += 1
+        self.regions += descriptor.kind != Kind.POOL
+        if parent is not None:
+            parent.users += 1
+
+    def _region_of(self, part: _wire.Part) -> Definition | None:
+        if part.region == part.offset == part.size == 0:
+            return None
+        region = self._defined.get(part.region)
+        if region is None or region.descriptor.kind == Kind.POOL:
+            raise ProtocolError(f"there is no region {part.region}")
+        if part.offset + part.size > region.descriptor.size:
+            raise ProtocolError(f"{part.size} bytes at offset {part.offset} are outside the region")
+        return region
+
+    def on_message(self, frame: _wire.Reader) -> None:
+        envelope = frame.envelope()
+        frame.end()
+        if envelope.lease <= self._last_lease:
+            raise ProtocolError(f"lease {envelope.lease} is not above the last, {self._last_lease}")
+        if envelope.value and self.page is None:
+            raise ProtocolError("it names a counter, and no page has come")
+        if (
+            len(self.leases) >= _wire.MAX_LEASES
+            or self._lease_bytes + frame.length > _wire.MAX_LEASE_BYTES
+        ):
+            raise ProtocolError("the leases pass their limit")
+        regions = [self._region_of(part) for part in envelope.parts]
+        arrival = Arrival(envelope, regions, frame.fds, frame.length)
+        for region in filter(None, regions):
+            region.users += 1
+        self._last_lease = envelope.lease
+        self._lease_bytes += frame.length
+        self.leases.add(arrival)
+        if self.refusing or envelope.ring:
+            self._end(arrival, refused=True)
+        else:
+            self.queue.append(arrival)
+
+    def on_recall(self, frame: _wire.Reader) -> None:
+        number = frame.number("Q", "the id")
+        frame.end()
+        if number not in self._defined:
+            raise ProtocolError(f"there is no definition {number}")
+        self._recall(number)
+
+    def _recall(self, number: int) -> None:
+        definition = self._defined.pop(number)
+        definition.recalled = True
+        self._definition_bytes -= definition.length
+        self._drop_if_unused(definition)
+
+    def recall_all(self) -> None:
+        for number in list(self._defined):
+            self._recall(number)
+
+    def refuse_queued(self, *, keep_whole: bool = False) -> None:
+        """Give back the messages that the user has not taken."""
+        queued, self.queue = self.queue, deque()
+        for arrival in queued:
+            lane, value = arrival.envelope.lane, arrival.envelope.value
+            if keep_whole and (self.page is None or self.page.reached(lane, value)):
+                self.queue.append(arrival)
+            else:
+                self._end(arrival, refused=True)
+
+    def map(self, arrival: Arrival) -> list[Mapping | None]:
+        """Map a message's regions. It calls the driver, so the lock must not be held."""
+        with self._importing:
+            return [r.map() if r else None for r in arrival.regions]
+
+    def finish(self, arrival: Arrival, refused: bool) -> None:
+        """End a lease. It takes the lock."""
+        with self._changed:
+            self._end(arrival, refused)
+            self._notify()
+
+    def _end(self, arrival: Arrival, refused: bool) -> None:
+        self.leases.remove(arrival)
+        self._lease_bytes -= arrival.length
+        close_all(arrival.fds)
+        self._channel.post(Type.DONE, _wire.done(arrival.envelope.lease, refused))
+        for region in filter(None, arrival.regions):
+            region.users -= 1
+            self._drop_if_unused(region)
+
+    def _drop_if_unused(self, definition: Definition) -> None:
+        if not definition.recalled or definition.users:
+            return
+        waits = definition.mapping is not None and definition.descriptor.kind == Kind.LEGACY
+        (_background.blocking if waits else _background.soon)(lambda: self._drop(definition))
+
+    def _drop(self, definition: Definition) -> None:
+        try:
+            definition.close()
+        finally:
+            with self._changed:
+                self.unclosed -= 1
+                if definition.descriptor.kind != Kind.POOL:
+                    self.regions -= 1
+                    self._channel.post(Type.DROPPED, _wire.identifier(definition.id))
+                if definition.parent is not None:
+                    definition.parent.users -= 1
+                    self._drop_if_unused(definition.parent)
+                self._notify()
