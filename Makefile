@@ -2,14 +2,17 @@ GO ?= go
 GOLANGCI_LINT ?= golangci-lint
 
 .DEFAULT_GOAL := test
-.PHONY: test test-variants lint bundle clean
+.PHONY: test test-variants lint clean
 
 include mk/*.mk
 
 test: ## Every Go test, on the simulator, under the race detector
 	$(GO) test -race ./...
-	$(GO) test -C gen ./...
-	$(GO) test -C tools/stubcheck ./...
+	$(GO) test ./gen/... ./tools/stubcheck/...
+
+test-variants: ## The suites with strict pointer checks and constant garbage collection, and as an old driver
+	GOEXPERIMENT=cgocheck2 CUGO_TEST_GC=1 $(GO) test -gcflags=-d=checkptr ./bindings/... ./core/... ./testsuite/...
+	CUGO_TEST_DRIVER_VERSION=12040 $(GO) test -count=1 ./testsuite/...
 
 lint: stubcheck ## go vet, golangci-lint and stubcheck
 	$(GO) vet work

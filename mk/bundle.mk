@@ -1,0 +1,18 @@
+GO ?= go
+# The suites that run on a GPU as they do on the simulator.
+GPU_SUITES ?= driver core share conn model soak
+BUNDLE_FLAGS = -trimpath -buildvcs=false -ldflags='-s -w'
+
+.PHONY: bundle bundle-cli bundle-tests
+
+bundle: bundle-cli bundle-tests bundle-bench bundle-interop ## Build dist/, which runs on a GPU machine with no Go
+
+bundle-cli:
+	$(GO) build $(BUNDLE_FLAGS) -o dist/cugo ./cmd/cugo
+
+bundle-tests:
+	rm -rf dist/tests
+	mkdir -p dist/tests
+	$(GO) test -c -vet=off $(BUNDLE_FLAGS) -o dist/tests/ $(addprefix ./testsuite/,$(GPU_SUITES))
+	gzip -1 dist/tests/*.test
+	install -m 755 mk/run.sh dist/run
