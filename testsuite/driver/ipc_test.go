@@ -122,7 +122,7 @@ func TestChunkOutlivesItsExporter(t *testing.T) {
 	other := dt.Must(unix.MemfdCreate("other", unix.MFD_CLOEXEC))
 	defer unix.Close(other)
 	r.Is(cu.ErrUnknown, dt.Err(r.MemImportFromShareableHandle(uintptr(other), dt.FD)), "a chunk from another kind of fd")
-	r.Is(cu.ErrInvalidValue, dt.Err(r.MemPoolImportFromShareableHandle(uintptr(other), dt.FD, 0)), "a pool from another kind of fd")
+	r.Is(cu.ErrUnknown, dt.Err(r.MemPoolImportFromShareableHandle(uintptr(other), dt.FD, 0)), "a pool from another kind of fd")
 }
 
 func TestLegacyHandles(t *testing.T) {

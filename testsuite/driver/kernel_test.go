@@ -46,7 +46,10 @@ func TestBadModules(t *testing.T) {
 	assert.Contains(t, unix.ByteSliceToString(log), "frobnicate")
 	r.Is(cu.ErrUnsupportedPTXVersion, load(strings.Replace(dt.PTX, "8.0", "9.9", 1)), "a future version")
 	r.Is(cu.ErrInvalidImage, load("this is no module at all"), "other text")
-	r.Is(cu.ErrInvalidPTX, load("\ufeff"+dt.PTX), "a byte-order mark")
+	r.Is(cu.ErrInvalidImage, load("\ufeff"+dt.PTX), "a byte-order mark")
+	r.Is(cu.ErrInvalidPTX, load(strings.Replace(dt.PTX, "sm_70", "sm_999", 1)), "a future target")
+	r.Module("\r\n  " + dt.PTX)
+	r.Module("/* A comment. */\n" + dt.PTX)
 }
 
 func TestLaunchForms(t *testing.T) {

@@ -177,6 +177,31 @@ func TestReservationHints(t *testing.T) {
 	r.OK(r.MemAddressFree(p, 2*size))
 }
 
+func TestHintAtTheNextAddresses(t *testing.T) {
+	r := dt.New(t)
+	for _, first := range []uint64{2, 4, 16, 32, 64, 512} {
+		for _, second := range []uint64{2, 32, 64} {
+			room := dt.Must(r.MemAddressReserve(1<<30, 0, 0, 0))
+			r.OK(r.MemAddressFree(room, 1<<30))
+			p := dt.Must(r.MemAddressReserve(first*dt.MiB, 0, room, 0))
+			next := dt.Must(r.MemAddressReserve(second*dt.MiB, 0, p+cu.DevicePtr(first*dt.MiB), 0))
+			assert.Equal(t, [2]int64{0, int64(first)}, [2]int64{int64(p-room) >> 20, int64(next-p) >> 20},
+				"MiB from the hint to %d MiB at %#x, and from there to %d MiB more", first, uint64(p), second)
+			r.OK(r.MemAddressFree(next, second*dt.MiB))
+			r.OK(r.MemAddressFree(p, first*dt.MiB))
+		}
+	}
+}
+
+func TestReadOnlyMapping(t *testing.T) {
+	r := dt.New(t)
+	p := r.Map(2*dt.MiB, r.Chunk(2*dt.MiB, dt.ChunkProps(dt.Device(0), 0)))
+	r.Poke(p, 3)
+	r.OK(r.MemSetAccess(p, 2*dt.MiB, []cu.MemAccessDesc{{Location: dt.Device(0), Flags: cu.MemAccessFlagsProtRead}}))
+	assert.EqualValues(t, cu.MemAccessFlagsProtRead, dt.Must(r.MemGetAccess(dt.Device(0), p)))
+	assert.EqualValues(t, 3, r.Peek(p))
+}
+
 func TestWorkSpansAdjacentMappings(t *testing.T) {
 	r := dt.New(t)
 	const size = 2 * dt.MiB

@@ -1,7 +1,10 @@
 package driver
 
 import (
+	"errors"
+	"strings"
 	"testing"
+	"time"
 	"unsafe"
 
 	"github.com/stretchr/testify/assert"
@@ -52,19 +55,109 @@ func TestPoolCounters(t *testing.T) {
 	assert.Zero(t, r.PoolBytes(pool, cu.MemPoolAttrUsedMemHigh))
 }
 
-func TestTrim(t *testing.T) {
-	for types, left := range map[cu.MemAllocationHandleType]uint64{0: 0, dt.FD: 32 * dt.MiB} {
-		t.Run(types.String(), func(t *testing.T) {
+func keepingPool(r *dt.Rig, types cu.MemAllocationHandleType) cu.MemoryPool {
+	pool, keep := r.Pool(dt.PoolProps(dt.Device(0), types)), uint64(1<<64-1)
+	r.OK(r.MemPoolSetAttribute(pool, cu.MemPoolAttrReleaseThreshold, unsafe.Pointer(&keep)))
+	return pool
+}
+
+func trimsToNothing(r *dt.Rig, pool cu.MemoryPool) bool {
+	assert.EqualValues(r.T, 32*dt.MiB, r.PoolBytes(pool, cu.MemPoolAttrReservedMemCurrent))
+	r.OK(r.MemPoolTrimTo(pool, 0))
+	return r.PoolBytes(pool, cu.MemPoolAttrReservedMemCurrent) == 0
+}
+
+func TestTrimOfAShareablePool(t *testing.T) {
+	for name, c := range map[string]struct {
+		exports int
+		trims   bool
+	}{"before any export": {0, true}, "pool exported": {1, false}, "pointer exported": {2, false}} {
+		t.Run(name, func(t *testing.T) {
 			r := dt.New(t)
-			pool, keep := r.Pool(dt.PoolProps(dt.Device(0), types)), uint64(1<<64-1)
-			r.OK(r.MemPoolSetAttribute(pool, cu.MemPoolAttrReleaseThreshold, unsafe.Pointer(&keep)))
-			r.OK(r.MemFreeAsync(dt.Must(r.MemAllocFromPoolAsync(dt.MiB, pool, r.S)), r.S))
+			pool := keepingPool(r, dt.FD)
+			p := dt.Must(r.MemAllocFromPoolAsync(dt.MiB, pool, r.S))
+			if c.exports > 0 {
+				r.OK(unix.Close(r.ExportPool(pool)))
+			}
+			if c.exports > 1 {
+				dt.Must(r.MemPoolExportPointer(p))
+			}
+			r.OK(r.MemFreeAsync(p, r.S))
 			r.OK(r.StreamSynchronize(r.S))
-			assert.EqualValues(t, 32*dt.MiB, r.PoolBytes(pool, cu.MemPoolAttrReservedMemCurrent))
-			r.OK(r.MemPoolTrimTo(pool, 0))
-			assert.Equal(t, left, r.PoolBytes(pool, cu.MemPoolAttrReservedMemCurrent))
+			assert.Equal(t, c.trims, trimsToNothing(r, pool))
 		})
 	}
+}
+
+func TestWhichWaitsLetAFreeBeTrimmed(t *testing.T) {
+	poll := func(query func() error) (err error) {
+		for err = query(); errors.Is(err, cu.ErrNotReady); {
+			err = query()
+		}
+		return err
+	}
+	for name, c := range map[string]struct {
+		wait  func(r *dt.Rig, s cu.Stream, after cu.Event) error
+		trims bool
+	}{
+		"query the stream":        {func(r *dt.Rig, s cu.Stream, _ cu.Event) error { return poll(func() error { return r.StreamQuery(s) }) }, false},
+		"query an event":          {func(r *dt.Rig, _ cu.Stream, e cu.Event) error { return poll(func() error { return r.EventQuery(e) }) }, false},
+		"synchronize the stream":  {func(r *dt.Rig, s cu.Stream, _ cu.Event) error { return r.StreamSynchronize(s) }, true},
+		"synchronize an event":    {func(r *dt.Rig, _ cu.Stream, e cu.Event) error { return r.EventSynchronize(e) }, true},
+		"synchronize the context": {func(r *dt.Rig, _ cu.Stream, _ cu.Event) error { return r.CtxSynchronize() }, true},
+		"query then synchronize the stream": {func(r *dt.Rig, s cu.Stream, _ cu.Event) error {
+			return errors.Join(poll(func() error { return r.StreamQuery(s) }), r.StreamSynchronize(s))
+		}, true},
+		"query then synchronize an event": {func(r *dt.Rig, _ cu.Stream, e cu.Event) error {
+			return errors.Join(poll(func() error { return r.EventQuery(e) }), r.EventSynchronize(e))
+		}, true},
+		"synchronize another stream": {func(r *dt.Rig, _ cu.Stream, e cu.Event) error {
+			return errors.Join(poll(func() error { return r.EventQuery(e) }), r.StreamSynchronize(r.S))
+		}, false},
+		"synchronize a stream that follows": {func(r *dt.Rig, _ cu.Stream, e cu.Event) error {
+			return errors.Join(r.StreamWaitEvent(r.S, e, 0), r.StreamSynchronize(r.S))
+		}, false},
+		"destroy the stream": {func(r *dt.Rig, s cu.Stream, e cu.Event) error {
+			return errors.Join(poll(func() error { return r.EventQuery(e) }), r.StreamDestroy(s))
+		}, false},
+		"destroy the stream then synchronize an event": {func(r *dt.Rig, s cu.Stream, e cu.Event) error {
+			return errors.Join(r.StreamDestroy(s), r.EventSynchronize(e))
+		}, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := dt.New(t)
+			pool, s, e := keepingPool(r, 0), dt.Must(r.StreamCreate(1)), r.Event(cu.EventDisableTiming)
+			if !strings.HasPrefix(name, "destroy") {
+				r.Later(func() error { return r.StreamDestroy(s) })
+			}
+			p := dt.Must(r.MemAllocFromPoolAsync(dt.MiB, pool, s))
+			r.OK(r.MemsetD8Async(p, 1, dt.MiB, s))
+			r.OK(r.MemFreeAsync(p, s))
+			r.OK(r.EventRecord(e, s))
+			r.OK(c.wait(r, s, e))
+			assert.Equal(t, c.trims, trimsToNothing(r, pool))
+		})
+	}
+}
+
+func TestFullPoolTakesBackFreesThatWereOnlyQueried(t *testing.T) {
+	r := dt.New(t)
+	pool, other := keepingPool(r, 0), r.Stream()
+	r.OK(r.MemFreeAsync(dt.Must(r.MemAllocFromPoolAsync(128*dt.MiB, pool, other)), other))
+	assert.Eventually(t, func() bool { return r.StreamQuery(other) == nil }, 10*time.Second, time.Millisecond)
+	p, err := r.MemAllocFromPoolAsync(256*dt.MiB, pool, r.S)
+	r.OK(err)
+	r.OK(r.MemFreeAsync(p, r.S))
+}
+
+func TestDestroyedPoolGivesBackFreesThatWereOnlyQueried(t *testing.T) {
+	r := dt.New(t)
+	pool := dt.Must(r.MemPoolCreate(dt.PoolProps(dt.Device(0), 0)))
+	r.OK(r.MemFreeAsync(dt.Must(r.MemAllocFromPoolAsync(256*dt.MiB, pool, r.S)), r.S))
+	assert.Eventually(t, func() bool { return r.StreamQuery(r.S) == nil }, 10*time.Second, time.Millisecond)
+	during := r.Free()
+	r.OK(r.MemPoolDestroy(pool))
+	assert.GreaterOrEqual(t, r.Free(), during+256*dt.MiB)
 }
 
 func TestMaxSizeRoundsUp(t *testing.T) {

@@ -205,7 +205,7 @@ func (c call) ctxSynchronizeV2(h cu.Context) {
 	c.forbid(cu.ErrStreamCaptureUnsupported, func(k *capture) bool { return k.origin.ctx == ctx })
 	ctx.drain()
 	ctx.device.healthy()
-	c.synchronized()
+	c.synchronized(func(m mark) bool { return m.stream.ctx == ctx })
 }
 
 func (c call) ctxEnablePeerAccess(h cu.Context, flags uint32) {

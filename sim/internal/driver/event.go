@@ -139,7 +139,7 @@ func (c call) eventSynchronize(h cu.Event) {
 	}
 	m.wait()
 	e.ctx.device.healthy()
-	c.synchronized()
+	c.synchronized(m.covers)
 }
 
 func (c call) eventElapsedTime(out *float32, from, to cu.Event) {

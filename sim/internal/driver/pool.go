@@ -217,7 +217,7 @@ func (c call) ownPool(h cu.MemoryPool) *pool {
 	return p
 }
 
-func (c call) memPoolTrimTo(h cu.MemoryPool, keep uint64) { c.trim(c.ownPool(h), keep) }
+func (c call) memPoolTrimTo(h cu.MemoryPool, keep uint64) { c.trim(c.ownPool(h), keep, seenNone) }
 
 func (c call) memPoolSetAttribute(h cu.MemoryPool, attribute cu.MemPoolAttribute, value unsafe.Pointer) {
 	p := c.ownPool(h)

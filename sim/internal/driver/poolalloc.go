@@ -77,11 +77,11 @@ func (b *block) take(size uint64, usable func(mark) bool) (offset uint64, after 
 	return 0, nil, false
 }
 
-// settle forgets the marks that have been reached, and reports whether any is left.
-func (b *block) settle() (pending bool) {
+// settle forgets the marks that the host has waited for, and reports whether any is left.
+func (b *block) settle(seen func(mark) bool) (pending bool) {
 	merged := b.gaps[:0]
 	for _, g := range b.gaps {
-		if g.after.reached() {
+		if g.after.stream == nil || g.after.reached() && seen(g.after) {
 			g.after = mark{}
 		} else {
 			pending = true
@@ -94,14 +94,29 @@ func (b *block) settle() (pending bool) {
 	return pending
 }
 
-// trim gives back unused blocks. A pool that can be shared never does.
-func (d *Driver) trim(p *pool, keep uint64) {
+func seenNone(mark) bool { return false }
+
+func seenAll(mark) bool { return true }
+
+// covers reports whether a wait for m is also a wait for another mark.
+func (m mark) covers(other mark) bool {
+	if s := m.stream; s != nil && s == s.ctx.legacy && other.stream.ctx == s.ctx && other.stream.blocking() {
+		return true
+	}
+	return other.stream == m.stream && other.ops <= m.ops
+}
+
+// trim gives back the blocks whose frees the host has all waited for. An exported pool never does.
+func (d *Driver) trim(p *pool, keep uint64, seen func(mark) bool) {
 	pending := false
 	p.blocks = slices.DeleteFunc(p.blocks, func(b *block) bool {
-		pending = b.settle() || pending
-		size := uint64(len(b.store.data))
-		if b.regions > 0 || p.handleTypes != 0 || p.reserved.now-size < keep {
+		unsettled, size := b.settle(seen), uint64(len(b.store.data))
+		pending = pending || unsettled
+		if unsettled || b.regions > 0 || p.exported || p.imported || p.reserved.now-size < keep {
 			return false
+		}
+		if p.fd >= 0 {
+			b.store.extent.DropFrom(p.fd)
 		}
 		p.reserved.now -= size
 		b.store.release()
@@ -112,17 +127,18 @@ func (d *Driver) trim(p *pool, keep uint64) {
 	}
 }
 
-// synchronized applies the release thresholds, now that the host has waited for work.
-func (d *Driver) synchronized() {
+// synchronized applies the release thresholds, now that the host has waited
+// for some frees. A query that finds them done does not count.
+func (d *Driver) synchronized(seen func(mark) bool) {
 	for p := range d.unsettled {
-		d.trim(p, p.threshold)
+		d.trim(p, p.threshold, seen)
 	}
 }
 
 func (d *Driver) grow(p *pool, size uint64) {
 	size = roundUp(size, blockSize)
 	if p.maxSize != 0 && p.reserved.now+size > p.maxSize {
-		d.trim(p, 0)
+		d.trim(p, 0, seenAll)
 		need(p.reserved.now+size <= p.maxSize, cu.ErrOutOfMemory)
 	}
 	s := d.allocate(p.device, size, p.meta(machine.Block))

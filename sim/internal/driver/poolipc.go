@@ -39,12 +39,12 @@ func (d *Driver) exportFabric(out unsafe.Pointer, e *machine.Extent) {
 	machine.Seal((*[64]byte)(out), e.Ticket())
 }
 
-// importShared attaches what an fd or a fabric handle names. foreign is the status for an fd that names nothing.
-func (d *Driver) importShared(handle uintptr, by cu.MemAllocationHandleType, kind machine.Kind, foreign cu.Result) *store {
+// importShared attaches what an fd or a fabric handle names.
+func (d *Driver) importShared(handle uintptr, by cu.MemAllocationHandleType, kind machine.Kind) *store {
 	if by == byFD {
-		need(handle <= math.MaxInt32, foreign)
+		need(handle <= math.MaxInt32, cu.ErrUnknown)
 		extent, err := d.machine.Import(int(handle), kind)
-		check(err, foreign)
+		check(err, cu.ErrUnknown)
 		return d.newStore(extent)
 	}
 	valid(by == byFabric && handle != 0)
@@ -86,7 +86,7 @@ func (c call) memPoolImport(out *cu.MemoryPool, handle uintptr, by cu.MemAllocat
 	need(c.poolHandleTypes() != 0, cu.ErrNotSupported)
 	given(out)
 	valid(flags == 0)
-	record := c.importShared(handle, by, machine.Pool, cu.ErrInvalidValue)
+	record := c.importShared(handle, by, machine.Pool)
 	defer record.release()
 	id := record.extent.ID()
 	p := c.importedPools[id]

@@ -85,7 +85,7 @@ func (d *Driver) allocate(dev *device, size uint64, meta machine.Meta) *store {
 	extent, err := d.machine.Alloc(zone, rounded, capacity, meta)
 	if errors.Is(err, machine.ErrFull) {
 		for p := range d.pools {
-			d.trim(p, 0)
+			d.trim(p, 0, seenAll)
 		}
 		extent, err = d.machine.Alloc(zone, rounded, capacity, meta)
 	}

@@ -90,7 +90,7 @@ func (c call) streamSynchronize(h cu.Stream) {
 	m := c.observed(h)
 	m.wait()
 	m.stream.ctx.device.healthy()
-	c.synchronized()
+	c.synchronized(m.covers)
 }
 
 func (c call) streamGetCtx(h cu.Stream, out *cu.Context) { *given(out) = c.stream(h).ctx.handle }

@@ -107,7 +107,7 @@ func (c call) memExport(out unsafe.Pointer, h chunkHandle, by cu.MemAllocationHa
 func (c call) memImport(out *chunkHandle, handle uintptr, by cu.MemAllocationHandleType) {
 	c.virtual()
 	given(out)
-	k := &chunk{store: c.importShared(handle, by, machine.Chunk, cu.ErrUnknown), imported: true}
+	k := &chunk{store: c.importShared(handle, by, machine.Chunk), imported: true}
 	undoing(k.store.release, func() { k.location = c.locationIn(k.store.extent.Meta) })
 	*out = c.addChunk(k)
 }

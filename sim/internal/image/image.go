@@ -44,10 +44,16 @@ func Read(p unsafe.Pointer, architecture int) (*ptx.Module, error) {
 			return nil, ErrInvalid
 		}
 		return readFatbin(unsafe.Slice((*byte)(p), start+size)[start:], architecture)
-	case strings.Contains(text, ".version"):
+	case looksLikePTX(text):
 		return ptx.Parse(text)
 	}
 	return nil, ErrInvalid
+}
+
+// looksLikePTX reports whether text begins with its version or a comment.
+func looksLikePTX(text string) bool {
+	text = strings.TrimLeft(text, " \t\r\n")
+	return strings.HasPrefix(text, ".version") || strings.HasPrefix(text, "//") || strings.HasPrefix(text, "/*")
 }
 
 const (
