@@ -28,8 +28,9 @@ type PoolOptions struct {
 	// MaxSize caps the pool, in bytes that the driver rounds up. Zero leaves it to the driver,
 	// which then reserves a great deal of address space.
 	MaxSize int
-	// Keep is how many bytes the pool holds on to when the host waits for the GPU. With zero it
-	// gives unused memory back each time, which makes the next allocation slow; see [KeepAll].
+	// Keep is how many bytes the pool holds on to when the driver synchronizes, as it does in
+	// [core.Device.Sync]. With zero it gives unused memory back each time, which makes the next
+	// allocation slow; see [KeepAll].
 	Keep int
 }
 

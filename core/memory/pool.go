@@ -136,8 +136,8 @@ func (p *Pool) SetPolicy(policy PoolPolicy) error {
 	return nil
 }
 
-// Trim gives unused memory back to the device, until at most keep bytes are reserved
-// (cuMemPoolTrimTo). Memory whose free is still queued stays; wait for its stream first.
+// Trim gives unused memory back to the device, down to keep reserved bytes (cuMemPoolTrimTo).
+// Memory that was freed on a stream that is still busy may stay; wait for that stream first.
 func (p *Pool) Trim(keep int) error {
 	if err := checkKeep(keep); err != nil {
 		return err

@@ -265,7 +265,9 @@ func (s *Stream) dispose() error {
 // finish ends a closed stream whose work is done.
 func (s *Stream) finish() (err error) {
 	if !s.foreign {
-		err = s.destroy()
+		// It is idle. Without the call, the driver would not count its frees as complete.
+		err = s.dev.Cleanup("finish a stream's frees", func() error { return s.dev.relaxed.StreamSynchronize(s.handle) })
+		err = errors.Join(err, s.destroy())
 	}
 	s.reached.Store(s.marks.Load())
 	s.mu.Lock()

@@ -16,7 +16,6 @@ import (
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
-	"github.com/cugo/cugo/sim"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
 
@@ -169,7 +168,7 @@ func TestFailedReleaseReachesCallerOrHandler(t *testing.T) {
 }
 
 func TestWarningHandlerMayCallCugo(t *testing.T) {
-	if !h.Isolated(t, h.Machine(sim.Config{})) {
+	if !h.Isolated(t) {
 		return
 	}
 	e := h.New(t)

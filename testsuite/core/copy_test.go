@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -21,17 +22,22 @@ import (
 // copySizes lie on both sides of each size at which a copy of a Go slice takes another way.
 var copySizes = []int{
 	1, 3, 4*h.KiB + 1, 64 * h.KiB, 64*h.KiB + 1, 256 * h.KiB, 256*h.KiB + 1, h.MiB + 1,
-	4*h.MiB - 1, 4 * h.MiB, 4*h.MiB + 1, 6 * h.MiB, 35*h.MiB + 5,
+	4*h.MiB - 1, 4 * h.MiB, 4*h.MiB + 1, 6 * h.MiB,
 }
 
 func TestSliceCopiesOfEverySize(t *testing.T) {
 	e := h.New(t)
 	const margin, filler = 13, 0xee
-	source := h.Pattern(1, slices.Max(copySizes)+2*margin)
+	// The last size is more than the pinned chunks of all the goroutines that share a copy.
+	sizes := append(slices.Clone(copySizes), (4*min(runtime.GOMAXPROCS(0), 8)+3)*h.MiB+5)
+	source := h.Pattern(1, slices.Max(sizes)+2*margin)
 	guard := bytes.Repeat([]byte{filler}, margin)
 	for _, r := range []memory.Resource{newPool(e), memory.Pinned()} {
 		all := e.Alloc(r, len(source))
-		for i, size := range copySizes {
+		for i, size := range sizes {
+			if all.HostAccessible() && size > 2*h.MiB {
+				break // the CPU copies any size the same way
+			}
 			whole := h.Own(all.View(0, size+2*margin))(t)
 			part, want := h.Own(whole.View(margin, size))(t), source[i:i+size]
 			require.NoError(t, memory.Fill(e.S, whole, uint8(filler)))

@@ -18,7 +18,6 @@ import (
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
 	"github.com/cugo/cugo/internal/kernels"
-	"github.com/cugo/cugo/sim"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
 
@@ -155,7 +154,7 @@ func TestRefusedSourceGivesTheLog(t *testing.T) {
 }
 
 func TestMissingCompilerSaysWhatToInstall(t *testing.T) {
-	if !h.Isolated(t, h.Machine(sim.Config{}), h.Setenv("CUGO_LIBNVRTC="+filepath.Join(t.TempDir(), "absent.so"))) {
+	if !h.Isolated(t, h.Setenv("CUGO_LIBNVRTC="+filepath.Join(t.TempDir(), "absent.so"))) {
 		return
 	}
 	refused(t, h.Err(h.New(t).Dev.Compile(kernels.Source, core.CompileOptions{})), core.ErrUnsupported, "cuda-nvrtc")

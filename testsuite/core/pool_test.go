@@ -104,6 +104,26 @@ func TestPoolStatsAndTrim(t *testing.T) {
 	assert.Zero(t, stats().Reserved)
 }
 
+func TestPoolGivesMemoryBackAfterAnyWait(t *testing.T) {
+	e := h.New(t)
+	const size = 64 * h.MiB
+	for name, test := range map[string]struct {
+		keep int
+		wait func(*core.Stream, *memory.Pool) error
+	}{
+		"device":          {0, func(*core.Stream, *memory.Pool) error { return e.Dev.Sync(e.Ctx) }},
+		"stream and trim": {memory.KeepAll, func(s *core.Stream, p *memory.Pool) error { return errors.Join(s.Sync(e.Ctx), p.Trim(0)) }},
+		"closed stream and trim": {memory.KeepAll, func(s *core.Stream, p *memory.Pool) error {
+			return errors.Join(s.Close(), e.Dev.Sync(e.Ctx), p.Trim(0))
+		}},
+	} {
+		s, pool := e.Stream(), e.Pool(memory.PoolOptions{Keep: test.keep})
+		b := h.Own(pool.Alloc(s, size))(t)
+		require.NoError(t, errors.Join(memory.Fill(s, b, uint8(1)), b.Close(), test.wait(s, pool)))
+		assert.Equal(t, memory.Stats{UsedPeak: size, ReservedPeak: size}, h.Must(pool.Stats())(t), name)
+	}
+}
+
 func TestFullPoolStaysUsable(t *testing.T) {
 	e := h.New(t)
 	pool := e.Pool(memory.PoolOptions{MaxSize: 32 * h.MiB})

@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"strings"
 	"testing"
@@ -104,26 +105,50 @@ func occupyAfter(t *testing.T, e *h.Env, b *memory.Buffer) {
 	t.Cleanup(func() { assert.NoError(t, e.Driver().MemAddressFree(ptr, size)) })
 }
 
+// withRoomAfter returns a buffer that is followed by as many free addresses as it has bytes. A real
+// driver carves small reservations out of ranges of its own, where it ignores hints.
+func withRoomAfter(t *testing.T, e *h.Env) (*memory.Virtual, *memory.Buffer) {
+	driver := e.Driver()
+	probe := func(size int, hint bindings.DevicePtr) bindings.DevicePtr {
+		ptr := h.Must(driver.MemAddressReserve(uint64(size), 0, hint, 0))(t)
+		require.NoError(t, driver.MemAddressFree(ptr, uint64(size)))
+		return ptr
+	}
+	var tried []string
+	for _, size := range []int{2 * h.MiB, 32 * h.MiB, 512 * h.MiB} {
+		hint := (probe(8*h.GiB, 0) + h.GiB) &^ (h.GiB - 1)
+		v := newVirtual(t, e, memory.VirtualOptions{AddressHint: hint})
+		b := e.Alloc(v, size)
+		next := b.Ptr() + bindings.DevicePtr(size)
+		granted := probe(size, next)
+		if granted == next {
+			t.Logf("the driver grants the addresses after %d bytes; before that: %v", size, tried)
+			return v, b
+		}
+		tried = append(tried, fmt.Sprintf("%d bytes hinted at %#x lay at %#x, and the next at %#x", size, hint, b.Ptr(), granted))
+		require.NoError(t, b.Close())
+	}
+	t.Skip("needs a driver that grants the addresses after a buffer:", tried)
+	return nil, nil
+}
+
 func TestGrowSharesMemory(t *testing.T) {
 	for _, name := range []string{"in place, old closed first", "in place, new closed first", "moved, old closed first", "moved, new closed first"} {
 		t.Run(name, func(t *testing.T) {
 			e := h.New(t)
-			free := h.Must(e.Driver().MemAddressReserve(h.GiB, 0, 0, 0))(t)
-			require.NoError(t, e.Driver().MemAddressFree(free, h.GiB))
-			v := newVirtual(t, e, memory.VirtualOptions{AddressHint: free})
-			unit := v.Granularity()
-			old := e.Alloc(v, unit)
-			address, moved := old.Ptr(), strings.HasPrefix(name, "moved")
-			e.Fill(e.S, old, 1)
-			next := h.Must(e.Driver().MemAddressReserve(uint64(2*unit), 0, address+bindings.DevicePtr(unit), 0))(t)
-			require.NoError(t, e.Driver().MemAddressFree(next, uint64(2*unit)))
+			moved := strings.HasPrefix(name, "moved")
+			v := newVirtual(t, e, memory.VirtualOptions{})
+			var old *memory.Buffer
 			if moved {
+				old = e.Alloc(v, 1)
 				occupyAfter(t, e, old)
-			} else if next != address+bindings.DevicePtr(unit) {
-				t.Skip("needs a driver that grants the addresses after a buffer")
+			} else {
+				v, old = withRoomAfter(t, e)
 			}
-			grown := h.Own(v.Grow(old, 2*unit+1))(t)
-			assert.Equal(t, 3*unit, grown.Size())
+			address, unit := old.Ptr(), old.Size()
+			e.Fill(e.S, old, 1)
+			grown := h.Own(v.Grow(old, 2*unit-1))(t)
+			assert.Equal(t, 2*unit, grown.Size())
 			assert.Equal(t, moved, grown.Ptr() != address)
 			assert.Equal(t, address, old.Ptr())
 			assert.Equal(t, unit, old.Size())

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -79,11 +78,10 @@ func TestThousandWaitersHoldFewThreads(t *testing.T) {
 	for i := range each {
 		go func() { gaveUp <- kinds[i%len(kinds)](impatient) }()
 		go func() { finished <- kinds[i%len(kinds)](e.Ctx) }()
-		if i%4 == 0 { // goroutines that are inside a brief driver call hold a thread too
-			time.Sleep(time.Millisecond)
+		if started := 2 * (i + 1); started%40 == 0 { // one that is inside a brief driver call holds a thread too
+			h.Eventually(t, "all wait", func() bool { return waiting(t) == started })
 		}
 	}
-	h.Eventually(t, "all wait", func() bool { return waiting(t) == 2*each })
 	assert.Less(t, threads()-before, each/4)
 	cancel()
 	for range each {
