@@ -70,7 +70,7 @@ func ExampleGraphExec_Update() {
 
 	exec := must(ones.Instantiate(core.InstantiateOptions{}))
 	defer exec.Close()
-	got := make([]byte, 2)
+	got := make([]int8, 2)
 	check(exec.Update(twos), exec.Launch(s), memory.Download(context.Background(), s, got, buf))
 	fmt.Println(got)
 	// Output: [2 2]

@@ -108,7 +108,7 @@ func ExampleStream_WaitEvent() {
 	defer buf.Close()
 
 	check(memory.Fill(producer, buf, uint8(7)), filled.Record(producer))
-	got := make([]byte, 4)
+	got := make([]int8, 4)
 	check(consumer.WaitEvent(filled), memory.Download(context.Background(), consumer, got, buf))
 	fmt.Println(got)
 	// Output: [7 7 7 7]

@@ -65,7 +65,7 @@ func ExampleNewPinnedPool() {
 	buf := must(pool.Alloc(s, 3))
 	defer buf.Close()
 	check(memory.Fill(s, buf, uint8(1)), s.Sync(ctx))
-	fmt.Println(must(memory.Slice[byte](buf)), "on", pool.Location())
+	fmt.Println(must(memory.Slice[int8](buf)), "on", pool.Location())
 	// Output: [1 1 1] on NUMA node 0
 }
 
@@ -79,7 +79,7 @@ func ExampleNewManagedPool() {
 	buf := must(pool.Alloc(s, 3))
 	defer buf.Close()
 	check(memory.Fill(s, buf, uint8(1)), s.Sync(ctx))
-	fmt.Println(must(memory.Slice[byte](buf)), "prefers", pool.Location())
+	fmt.Println(must(memory.Slice[int8](buf)), "prefers", pool.Location())
 	// Output: [1 1 1] prefers device 0
 }
 
@@ -109,7 +109,7 @@ func ExampleVirtual_Grow() {
 	large := must(virtual.Grow(small, 5<<20))
 	defer large.Close()
 	check(small.Close())
-	got := make([]byte, large.Size())
+	got := make([]int8, large.Size())
 	check(memory.Download(ctx, s, got, large))
 	fmt.Println(large.Size()>>20, "MiB that start with", got[:3])
 	// Output: 6 MiB that start with [7 7 7]
@@ -131,7 +131,7 @@ func ExampleGraphMemory() {
 		}
 		return errors.Join(memory.Fill(s, scratch, uint8(3)), memory.Copy(s, target, scratch), scratch.Close())
 	}
-	got := make([]byte, 2)
+	got := make([]int8, 2)
 	check(work(s), memory.Download(ctx, s, got, target))
 	fmt.Println(got)
 

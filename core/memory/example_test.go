@@ -36,7 +36,7 @@ func ExampleBuffer_View() {
 	middle := must(buf.View(2, 2))
 	defer middle.Close()
 
-	got := make([]byte, 6)
+	got := make([]int8, 6)
 	check(memory.Fill(s, buf, uint8(0)), memory.Fill(s, middle, uint8(9)), memory.Download(ctx, s, got, buf))
 	fmt.Println(got)
 	// Output: [0 0 9 9 0 0]
@@ -54,7 +54,7 @@ func ExampleCopy2D() {
 	check(memory.Upload(ctx, s, image, []byte{1, 2, 3, 4, 5, 6, 7, 8, 9}))
 
 	check(memory.Copy2D(s, memory.Rows{Buffer: corner, Pitch: 2}, memory.Rows{Buffer: image, Offset: 4, Pitch: 3}, 2, 2))
-	got := make([]byte, 4)
+	got := make([]int8, 4)
 	check(memory.Download(ctx, s, got, corner))
 	fmt.Println(got)
 	// Output: [5 6 8 9]

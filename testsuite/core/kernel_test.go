@@ -65,7 +65,7 @@ func TestArgumentsAreChecked(t *testing.T) {
 		"is a nil or zero buffer":                 {new(memory.Buffer), n, factor},
 		"argument 1 is a []float32, which holds":  {[]float32{1}, n, factor},
 		"argument 1 is a *int32, which holds":     {&n, n, factor},
-		"argument 1 is a struct { p *int }, whic": {struct{ p *int }{}, n, factor},
+		"argument 1 is a struct { p *int }":       {struct{ p *int }{}, n, factor},
 	} {
 		refused(t, e.K.Scale.Launch(e.S, one, args...), core.ErrInvalid, "scale", words)
 	}
@@ -86,8 +86,11 @@ func TestArgumentsSurviveGarbageCollection(t *testing.T) {
 		}
 		defer out.Close()
 		words, err := memory.Make[uint32](e.S, pool, 1)
+		if err != nil {
+			return err
+		}
 		defer words.Close()
-		err = errors.Join(err, memory.Fill(e.S, words, uint32(0)))
+		err = memory.Fill(e.S, words, uint32(0))
 		var want, got [rounds][7]float64
 		for i := range rounds {
 			m := kernels.Mixed{Small: uint8(i), Real: float64(g) + 0.5, Triple: [3]int16{1, -2, int16(i * g)}, Out: uint64(out.Ptr()) + uint64(56*i)}
