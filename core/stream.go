@@ -41,8 +41,8 @@ func (d *Device) StreamPriorities() (least, most int, err error) {
 
 // WrapStream borrows a CUstream that other code made in the device's primary context,
 // or the legacy default stream. The handle must stay valid until the wrapper's Close,
-// which does not destroy it. If other code captures on the stream, keeping what that
-// graph uses open is the caller's duty.
+// which does not destroy it, and waits for calls that still use it. If other code
+// captures on the stream, keeping what that graph uses open is the caller's duty.
 func (d *Device) WrapStream(handle bindings.Stream) (*Stream, error) {
 	s, err := d.impl().WrapStream(handle)
 	return (*Stream)(s), err

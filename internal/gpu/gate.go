@@ -1,6 +1,9 @@
 package gpu
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+	"time"
+)
 
 // Gate lets Close race with use. Calls enter it for as long as they hold a
 // handle; whoever leaves a shut gate last disposes of the handle.
@@ -30,6 +33,19 @@ func (g *Gate) Leave() (last bool) { return g.state.Add(-1) == shut }
 // Shut reports whether the caller must dispose of the object: it is the first to
 // shut the gate, and nobody is inside.
 func (g *Gate) Shut() (last bool) { return g.state.Or(shut) == 0 }
+
+// ShutAndWait is Shut that waits for those inside, so that the caller disposes of the object
+// unless the gate was shut already. Calls to it must not overlap.
+func (g *Gate) ShutAndWait() (last bool) {
+	if !g.Enter() {
+		return false
+	}
+	g.Shut()
+	for start := time.Now(); g.state.Load() != shut+1; {
+		Nap(time.Since(start))
+	}
+	return g.Leave()
+}
 
 // IsShut reports whether Shut has been called.
 func (g *Gate) IsShut() bool { return g.state.Load()&shut != 0 }

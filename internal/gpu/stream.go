@@ -20,6 +20,8 @@ type Stream struct {
 	reached atomic.Uint64 // the last Mark known to be passed
 	deps    atomic.Pointer[[]Dep]
 
+	closing sync.Mutex // held by the Close of a foreign stream
+
 	mu      sync.Mutex
 	drained bool     // closed, and its work is done
 	onDrain []func() // waiting for drained
@@ -224,13 +226,25 @@ func (s *Stream) Close() error {
 		return nil
 	}
 	if s.foreign {
-		// Nothing can be learnt about a stream in capture, and it cannot be asked later.
-		if err := s.Check("close the wrapper"); errors.Is(err, ErrCapturing) {
-			return err
-		}
+		return s.closeWrapper()
 	}
 	Untrack(s)
 	if s.gate.Shut() {
+		return s.dispose()
+	}
+	return nil
+}
+
+// closeWrapper waits for calls that are inside, because the owner may destroy the handle next.
+func (s *Stream) closeWrapper() error {
+	s.closing.Lock()
+	defer s.closing.Unlock()
+	// Nothing can be learnt about a stream in capture, and it cannot be asked later.
+	if err := s.Check("close the wrapper"); errors.Is(err, ErrCapturing) {
+		return err
+	}
+	Untrack(s)
+	if s.gate.ShutAndWait() {
 		return s.dispose()
 	}
 	return nil

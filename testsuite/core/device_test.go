@@ -97,14 +97,14 @@ func TestAnotherContextStaysCurrent(t *testing.T) {
 
 func TestGoroutinesNeedNoLockedThread(t *testing.T) {
 	e := h.New(t)
-	kinds := []memory.Resource{newPool(e), h.Must(memory.Default(e.Dev))(t), memory.Plain()}
+	kinds := []memory.Resource{newPool(e), h.Must(memory.Default(e.Dev))(t), memory.Plain(), newVirtual(t, e, memory.VirtualOptions{})}
 	h.Together(t, 200, func(i int) error {
 		var s *core.Stream
 		var b *memory.Buffer
 		want, got := h.Pattern(uint32(i), 4*h.KiB), make([]byte, 4*h.KiB)
 		for _, step := range []func() error{
 			func() (err error) { s, err = e.Dev.NewStream(); return err },
-			func() (err error) { b, err = kinds[i%len(kinds)].Alloc(s, len(want)); return err },
+			func() (err error) { b, err = memory.Make[byte](s, kinds[i%len(kinds)], len(want)); return err },
 			func() error { return memory.Upload(e.Ctx, s, b, want) },
 			func() error { return memory.Download(e.Ctx, s, got, b) },
 			func() error { return b.Close() },
@@ -164,5 +164,5 @@ func TestExitWithEverythingOpen(t *testing.T) {
 	h.New(t)
 	child := careless.Start(t)
 	child.Wait()
-	assert.Regexp(t, `^=== RUN .*\n--- PASS.*\nPASS\n$`, child.Output())
+	assert.Regexp(t, `^=== RUN .*\n--- PASS.*\nPASS\n(coverage: .*\n)?$`, child.Output())
 }

@@ -157,3 +157,19 @@ func TestWrappedStreamMayBeDestroyedWithWorkQueued(t *testing.T) {
 	assert.Equal(t, h.KiB/4, wrong())
 	assert.Zero(t, e.Used(pool))
 }
+
+func TestWrappedStreamIsLeftAloneOnceCloseReturns(t *testing.T) {
+	e := h.New(t)
+	driver := e.Driver()
+	theirs := h.Must(driver.StreamCreate(uint32(bindings.StreamNonBlocking)))(t)
+	s := h.Must(e.Dev.WrapStream(theirs))(t)
+	b, got := h.Own(newPool(e).Alloc(s, h.KiB))(t), make([]byte, h.KiB)
+	open := e.Hold(s)
+	e.Fill(s, b, 1)
+	done := make(chan error, 1)
+	go func() { done <- memory.Download(e.Ctx, s, got, b) }()
+	h.Eventually(t, "the download waits", func() bool { return waiting(t) == 1 })
+	time.AfterFunc(5*time.Millisecond, open)
+	require.NoError(t, errors.Join(s.Close(), driver.StreamDestroy(theirs)))
+	require.NoError(t, errors.Join(<-done, h.Diff(h.Pattern(1, h.KiB), got)))
+}
