@@ -48,7 +48,6 @@ class Sender(Side):
     def __init__(self, pipe: Connection) -> None:
         super().__init__(pipe)
         self.code = ObjectCode.from_ptx(Path(__file__).with_name("kernels.ptx").read_bytes())
-        self.kernel = self.code.get_kernel("add_words")
         self.event = self.device.create_event()
         self.word = self.device.memory_resource.allocate(4, stream=self.stream)
         options = DeviceMemoryResourceOptions(ipc_enabled=True, max_size=MAX_POOL)
@@ -58,7 +57,7 @@ class Sender(Side):
 
     def launch(self, _size: int, n: int, wait: bool = False) -> int:
         """Launches the kernel that cugo and C launch."""
-        stream, kernel, word = self.stream, self.kernel, self.word
+        stream, kernel, word = self.stream, self.code.get_kernel("add_words"), self.word
         config, count, value = LaunchConfig(grid=1, block=1), ctypes.c_uint64(1), ctypes.c_uint32(1)
         word.fill(0, stream=stream)
         stream.sync()
