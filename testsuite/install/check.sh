@@ -1,0 +1,112 @@
+#!/usr/bin/env bash
+# Installs the committed HEAD as a user would, outside the checkout: first from a git
+# repository, then from a module zip. Uncommitted changes play no part.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+go=${GO:-go}
+version=v0.1.0
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+export GOWORK=off GOFLAGS='-modcacherw -trimpath'
+export CUGO_LIBCUDA=$work/absent.so # the same result with a GPU as without
+unset CUGO_SIM CUDA_VISIBLE_DEVICES GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE
+
+fail() {
+	echo "FAIL $*" >&2
+	exit 1
+}
+
+# expect WHAT PATTERN COMMAND... needs COMMAND to succeed, with output that matches the glob PATTERN.
+expect() {
+	local what=$1 pattern=$2 output
+	shift 2
+	output=$("$@") || fail "$what: $* failed: $output"
+	# shellcheck disable=SC2053 # it is a pattern
+	[[ $output == $pattern ]] || fail "$what: got \"$output\", want \"$pattern\""
+	echo "ok   $what"
+}
+
+# readme_program prints the README's first Go block that is a whole program.
+readme_program() {
+	awk '/^```go$/ { inside = 1; block = ""; next }
+		/^```$/ { if (inside && block ~ /(^|\n)package main\n/) { printf "%s", block; found = 1; exit } inside = 0 }
+		inside { block = block $0 "\n" }
+		END { exit !found }' "$work/source/README.md"
+}
+
+linked_modules() { "$go" version -m "$1" | awk '$1 == "dep" { print $2 }' | sort | xargs; }
+
+# refuses COMMAND... prints the output of a command that must fail.
+refuses() { ! "$@" 2>&1; }
+
+# use ROUTE does what a new user does, with an empty module cache.
+use() {
+	local route=$1 target
+	export GOMODCACHE=$work/$route/cache GOBIN=$work/$route/bin
+	mkdir -p "$work/$route/app"
+	cd "$work/$route/app"
+	readme_program >main.go || fail "README.md has no whole Go program"
+	"$go" mod init app 2>/dev/null
+	target=$(awk '$1 == "go" && $2 == "get" { print $3; exit }' "$work/source/README.md")
+	[[ $target == "$module"* ]] || fail "README.md has no \"go get $module...\" line"
+	"$go" get "$target"
+	"$go" build -o app .
+	expect "$route: the README's program links cugo and x/sys alone" "$module golang.org/x/sys" linked_modules app
+	expect "$route: it does not fall back to the simulator" '*no CUDA driver*' refuses ./app
+
+	cat >sim.go <<-END
+		package main
+
+		import "$module/sim"
+
+		func init() {
+			if err := sim.Enable(sim.Config{}); err != nil {
+				panic(err)
+			}
+		}
+	END
+	expect "$route: it runs on the simulator" 'frame 1: \[1 2 3 4\]' "$go" run .
+
+	cp -r "$GOMODCACHE/$module@$version/examples/hello" hello
+	expect "$route: a copy of examples/hello runs" '\[2 4 6 8\]' "$go" run -tags sim ./hello
+
+	"$go" install "$module/cmd/cugo@$version"
+	expect "$route: the installed command knows its version" "cugo $version *" "$GOBIN/cugo" version
+	expect "$route: its demo verifies" $'*\nverified *' "$GOBIN/cugo" demo
+}
+
+mkdir "$work/source"
+git archive HEAD | tar -x -C "$work/source"
+cd "$work/source"
+export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1
+git -c init.defaultBranch=main init -q
+git add -f .
+git -c user.name=check -c user.email=check@invalid commit -q -m HEAD
+git tag "$version"
+module=$("$go" list -m)
+
+# Dependencies come through the user's own settings. After that, nothing leaves this machine.
+"$go" mod download
+dependencies=file://$("$go" env GOMODCACHE)/cache/download
+export GOSUMDB=off GIT_ALLOW_PROTOCOL=file
+
+(
+	export GOPROXY=$dependencies GONOPROXY=$module
+	export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=url.file://$work/source.insteadOf GIT_CONFIG_VALUE_0=https://$module
+	use git
+)
+
+# The zip is the one that the go command has just made, by the rules that a proxy follows.
+mkdir -p "$work/proxy/$module/@v"
+cp "$work/git/cache/cache/download/$module/@v/$version".{info,mod,zip} "$work/proxy/$module/@v"
+echo "$version" >"$work/proxy/$module/@v/list"
+(
+	export GOPROXY=file://$work/proxy,$dependencies GONOPROXY=none
+	use zip
+
+	# Vendoring keeps only the folders of Go packages, so it loses a C header that lies elsewhere.
+	"$go" mod vendor
+	expect "zip: the README's program runs when vendored" 'frame 1: \[1 2 3 4\]' "$go" run -mod=vendor .
+)
+echo "PASS: $module installs"
