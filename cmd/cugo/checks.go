@@ -34,7 +34,7 @@ type check struct {
 
 var checks = []check{
 	{"driver", essential, tryDriver, "install an NVIDIA driver for CUDA 12.4 or later, and check that nvidia-smi works"},
-	{"kernel", essential, tryKernel, "cugo's own kernels need compute capability 7.5, and the driver's libnvidia-ptxjitcompiler on the library path"},
+	{"kernel", essential, tryKernel, "check the GPU with nvidia-smi, and that the driver's libnvidia-ptxjitcompiler is on the library path"},
 	{string(viaPool), sharing, viaPool.try, "allocate what is to be shared from memory.NewVirtual or memory.Plain; WSL 2 cannot share pools"},
 	{string(viaVMM), sharing, viaVMM.try, "allocate what is to be shared from a shareable pool or memory.Plain"},
 	{string(viaFabric), sharing, viaFabric.try, "only sharing between machines needs it: there, run nvidia-imex and give this user a channel; memory.ShareAuto falls back to file descriptors"},
@@ -99,11 +99,11 @@ func tryKernel(ctx context.Context) (o outcome, err error) {
 		return o, err
 	}
 	defer w.close()
-	return outcome{Detail: "ran a kernel on device 0"}, w.addAndCompare(ctx)
+	return outcome{Detail: "ran a kernel on device 0"}, w.mixAndCompare(ctx)
 }
 
-// addAndCompare checks the result of a kernel within this process.
-func (w *worker) addAndCompare(ctx context.Context) error {
+// mixAndCompare checks the result of a kernel within this process.
+func (w *worker) mixAndCompare(ctx context.Context) error {
 	data, result := generate(probeSize), make([]byte, probeSize)
 	buf, err := memory.Plain().Alloc(w.s, probeSize)
 	if err != nil {
@@ -113,13 +113,13 @@ func (w *worker) addAndCompare(ctx context.Context) error {
 	if err := memory.Upload(ctx, w.s, buf, data); err != nil {
 		return err
 	}
-	if err := w.add(buf, senderAdds); err != nil {
+	if err := w.mix(buf, senderValue); err != nil {
 		return err
 	}
 	if err := memory.Download(ctx, w.s, result, buf); err != nil {
 		return err
 	}
-	return compare(data, result, senderAdds)
+	return compare(data, result, senderValue)
 }
 
 // try runs the demo's exchange.
@@ -190,11 +190,6 @@ func missingShm(err error) error {
 	return err
 }
 
-// addSource has the name and the arguments of the built-in kernel, so the simulator can run it too.
-const addSource = `extern "C" __global__ void add_bytes(unsigned char *bytes, unsigned long long n, unsigned char value) {
-	for (unsigned long long i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) bytes[i] += value;
-}`
-
 func tryNVRTC(ctx context.Context) (o outcome, err error) {
 	compiler, err := nvrtc.Load()
 	if err != nil {
@@ -210,18 +205,16 @@ func tryNVRTC(ctx context.Context) (o outcome, err error) {
 	}
 	defer w.close()
 	var module *core.Module
-	image, err := w.dev.Compile(addSource, core.CompileOptions{})
+	image, err := w.dev.Compile(mixSource, core.CompileOptions{})
 	if err == nil {
 		module, err = w.dev.LoadModule(image)
 	}
 	if err != nil { // the source is sound, so this NVRTC does not suit the device or the driver
 		return o, &failure{Cause: fmt.Sprintf("NVRTC %d.%d: %s", major, minor, describe(err)), Missing: true}
 	}
-	defer module.Close()
-	if w.kernels.AddBytes, err = module.Kernel("add_bytes"); err != nil {
-		return o, err
-	}
-	return outcome{Detail: fmt.Sprintf("ran a kernel that NVRTC %d.%d compiled", major, minor)}, w.addAndCompare(ctx)
+	w.module.Close()
+	w.module = module
+	return outcome{Detail: fmt.Sprintf("ran a kernel that NVRTC %d.%d compiled", major, minor)}, w.mixAndCompare(ctx)
 }
 
 // enoughFiles leaves room for a few buffers of virtual memory with hundreds of chunks each.

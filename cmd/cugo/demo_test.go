@@ -33,6 +33,7 @@ func (in *invocation) fails(cause string) {
 }
 
 func TestDemoTransports(t *testing.T) {
+	t.Parallel()
 	for via, want := range map[string]string{"pool": "pool", "vmm": "file descriptor", "fabric": "fabric handle", "legacy": "legacy handle"} {
 		for _, size := range []int{0, 70001} {
 			stdout := cugo(t, "demo", "--driver=sim", "--via", via, "--size", fmt.Sprint(size)).verifies(size)
@@ -46,6 +47,7 @@ func TestDemoTransports(t *testing.T) {
 }
 
 func TestDemoArguments(t *testing.T) {
+	t.Parallel()
 	for line, want := range map[string]demoOptions{
 		"":                              {driverAuto, viaPool, "", 64 << 20},
 		"--via vmm file --driver gpu":   {driverGPU, viaVMM, "file", 64 << 20},
@@ -63,6 +65,7 @@ func TestDemoArguments(t *testing.T) {
 }
 
 func TestDemoFiles(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	path := filepath.Join(dir, "a file\n")
 	for _, size := range []int{0, 1, 4099} {
@@ -82,6 +85,7 @@ func TestDemoFiles(t *testing.T) {
 }
 
 func TestDemoTooLarge(t *testing.T) {
+	t.Parallel()
 	cugo(t, "demo", "--size", "1000TiB").fails("too large")
 	cugo(t, "demo", "--size", "9m", "--via", "legacy").on(sim.Config{Devices: []sim.Device{{Memory: 8 << 20}}}).fails("OUT_OF_MEMORY")
 
@@ -97,6 +101,7 @@ func TestDemoTooLarge(t *testing.T) {
 }
 
 func TestDemoChoosesDriver(t *testing.T) {
+	t.Parallel()
 	small := []string{"demo", "--size=1k"}
 	stdout := cugo(t, small...).with("CUDA_VISIBLE_DEVICES=").verifies(1024)
 	require.Contains(t, stdout, "simulator (auto: found no NVIDIA driver)")
@@ -111,12 +116,14 @@ func TestDemoChoosesDriver(t *testing.T) {
 }
 
 func TestDemoExplainsFabric(t *testing.T) {
+	t.Parallel()
 	for _, fabric := range []sim.Fabric{sim.FabricRefused, sim.FabricAbsent} {
 		cugo(t, "demo", "--via", "fabric", "--size=1k").on(sim.Config{Fabric: fabric}).fails("NVLink.*IMEX")
 	}
 }
 
 func TestDemoFails(t *testing.T) {
+	t.Parallel()
 	for mishap, cause := range map[string]string{
 		"last byte missed": "wrong result: 1 of 1024 bytes differ.*offset 1023",
 		"killed at start":  `second process: .*died \(signal: killed\)`,
@@ -129,6 +136,7 @@ func TestDemoFails(t *testing.T) {
 }
 
 func TestSignalLeavesNoProcess(t *testing.T) {
+	t.Parallel()
 	for _, args := range [][]string{{"demo", "--size=1k"}, {"doctor", "--driver=sim"}} {
 		for sig, status := range map[syscall.Signal]int{syscall.SIGINT: 130, syscall.SIGTERM: 143, syscall.SIGKILL: -1} {
 			in := cugo(t, args...)
@@ -144,6 +152,7 @@ func TestSignalLeavesNoProcess(t *testing.T) {
 }
 
 func TestDemoInterruptedOnSilentPipe(t *testing.T) {
+	t.Parallel()
 	path := filepath.Join(t.TempDir(), "pipe")
 	require.NoError(t, syscall.Mkfifo(path, 0o600))
 	in := cugo(t, "demo", path).start()

@@ -38,6 +38,7 @@ func simDoctor(t *testing.T) *invocation { return cugo(t, "doctor", "--json", "-
 
 // The names and the shape are a promise to scripts.
 func TestDoctorJSON(t *testing.T) {
+	t.Parallel()
 	stdout, _ := simDoctor(t).suffering("few files").on(sim.Config{
 		DriverVersion: 12040, Fabric: sim.FabricWorking, Visible: "1,0",
 		Devices: []sim.Device{{Name: "A", UUID: [16]byte{0xa}, Memory: 1 << 30}, {Name: "B", UUID: [16]byte{0xb}, Memory: 2 << 30}},
@@ -73,6 +74,7 @@ func TestDoctorJSON(t *testing.T) {
 }
 
 func TestDoctorNeverPicksSimulator(t *testing.T) {
+	t.Parallel()
 	findings, notOK := cugo(t, "doctor", "--json", "--driver", "auto").on(sim.Config{}).reports(1)
 	require.Equal(t, "driver failed", notOK)
 	require.Equal(t, statusSkipped, findings["pool"].Status)
@@ -84,6 +86,7 @@ func TestDoctorNeverPicksSimulator(t *testing.T) {
 }
 
 func TestDoctorMissingFeaturesAreNoFailure(t *testing.T) {
+	t.Parallel()
 	findings, notOK := simDoctor(t).on(sim.Config{Without: sim.PoolSharing | sim.SharedShm}).reports(0)
 	require.Equal(t, "pool unavailable, fabric unavailable, event unavailable, nvrtc unavailable", notOK)
 	require.Regexp(t, "NOT_PERMITTED.*IMEX", findings["fabric"].Cause)
@@ -95,6 +98,7 @@ func TestDoctorMissingFeaturesAreNoFailure(t *testing.T) {
 }
 
 func TestDoctorNeedsOneWayToShare(t *testing.T) {
+	t.Parallel()
 	in := simDoctor(t).on(sim.Config{Without: sim.Pools | sim.VirtualMemory}).suffering("no legacy handles")
 	_, notOK := in.reports(1)
 	require.Equal(t, "pool unavailable, vmm unavailable, fabric unavailable, legacy unavailable, nvrtc unavailable", notOK)
@@ -102,6 +106,7 @@ func TestDoctorNeedsOneWayToShare(t *testing.T) {
 }
 
 func TestDoctorFailures(t *testing.T) {
+	t.Parallel()
 	const poolAndLegacy = "pool failed, vmm unavailable, fabric unavailable, legacy failed, nvrtc unavailable"
 	for _, c := range []struct{ mishap, notOK, check, cause, remedy string }{
 		{"mismatched driver", "driver failed", "driver", "DRIVER_MISMATCH", "reboot"},
@@ -120,12 +125,14 @@ func TestDoctorFailures(t *testing.T) {
 }
 
 func TestDoctorNoVisibleDevice(t *testing.T) {
+	t.Parallel()
 	findings, notOK := simDoctor(t).on(sim.Config{}).with("CUDA_VISIBLE_DEVICES=-1").reports(1)
 	require.Equal(t, "driver failed", notOK)
 	require.Contains(t, findings["driver"].Remedy, "CUDA_VISIBLE_DEVICES")
 }
 
 func TestDoctorTimesOut(t *testing.T) {
+	t.Parallel()
 	findings, _ := cugo(t, "doctor", "--json", "--timeout=100ms").suffering("driver hangs").reports(1)
 	require.Equal(t, statusFailed, findings["driver"].Status)
 	require.Equal(t, "no answer within 100ms", findings["driver"].Cause)

@@ -2,13 +2,11 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/ipc"
 	"github.com/cugo/cugo/core/memory"
-	"github.com/cugo/cugo/internal/kernels"
 )
 
 // transport is a value of --via.
@@ -28,12 +26,6 @@ var transportNames = map[ipc.Transport]string{
 	ipc.ViaFabric: "virtual memory, by fabric handle",
 	ipc.ViaLegacy: "plain memory, by legacy handle",
 }
-
-// What each process's kernel adds to every byte.
-const (
-	senderAdds   uint8 = 3
-	receiverAdds uint8 = 40
-)
 
 const receiverRole = "receiver"
 
@@ -69,39 +61,6 @@ func (t transport) allocate(s *core.Stream, size int) (*memory.Buffer, error) {
 	return whole.View(0, size)
 }
 
-// worker is what a process needs to run kernels on the first device.
-type worker struct {
-	dev     *core.Device
-	s       *core.Stream
-	kernels *kernels.Set
-}
-
-func newWorker() (*worker, error) {
-	dev, err := core.OpenDevice(0)
-	if err != nil {
-		return nil, err
-	}
-	w := &worker{dev: dev}
-	if w.s, err = dev.NewStream(); err != nil {
-		return nil, err
-	}
-	if w.kernels, err = kernels.Load(dev); err != nil {
-		w.s.Close()
-		return nil, err
-	}
-	return w, nil
-}
-
-func (w *worker) close() {
-	w.kernels.Module.Close()
-	w.s.Close()
-}
-
-// add queues a kernel that adds value to every byte of b.
-func (w *worker) add(b *memory.Buffer, value uint8) error {
-	return w.kernels.AddBytes.Launch(w.s, kernels.Over(b.Size()), b, uint64(b.Size()), value)
-}
-
 // stopwatch reports how long each step took.
 type stopwatch struct {
 	last   time.Time
@@ -135,7 +94,7 @@ func (w *worker) exchange(ctx context.Context, d driver, buf *memory.Buffer, dat
 	}
 	watch.lap("upload")
 
-	if err := w.add(buf, senderAdds); err != nil {
+	if err := w.mix(buf, senderValue); err != nil {
 		return err
 	}
 	if err := p.conn.Send(ctx, w.s, buf, nil); err != nil {
@@ -153,7 +112,7 @@ func (w *worker) exchange(ctx context.Context, d driver, buf *memory.Buffer, dat
 		return err
 	}
 	watch.lap("download")
-	return compare(data, result, senderAdds+receiverAdds)
+	return compare(data, result, senderValue, receiverValue)
 }
 
 // receive is the second process of an exchange.
@@ -174,7 +133,7 @@ func receive(ctx context.Context) (none outcome, err error) {
 	if err != nil {
 		return none, err
 	}
-	if err := w.add(msg.Buffer, receiverAdds); err != nil {
+	if err := w.mix(msg.Buffer, receiverValue); err != nil {
 		return none, err
 	}
 	if err := msg.Close(); err != nil { // tells the sender, after the kernel
@@ -185,24 +144,4 @@ func receive(ctx context.Context) (none outcome, err error) {
 	}
 	defer w.close()
 	return none, conn.Shutdown(ctx)
-}
-
-// compare checks that each byte of result is that of data, plus added.
-func compare(data, result []byte, added uint8) error {
-	wrong, first := 0, 0
-	for i, b := range data {
-		if result[i] != b+added {
-			if wrong++; wrong == 1 {
-				first = i
-			}
-		}
-	}
-	if wrong == 0 {
-		return nil
-	}
-	return &failure{
-		Cause: fmt.Sprintf("wrong result: %d of %d bytes differ from the CPU's; the first, at offset %d, is %d and should be %d",
-			wrong, len(data), first, result[first], data[first]+added),
-		Remedy: "check the GPU's health (nvidia-smi -q -d ECC, and Xid errors in dmesg); if it is sound, report a bug in cugo",
-	}
 }

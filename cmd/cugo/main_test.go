@@ -60,7 +60,7 @@ func isReceiver() bool { return os.Args[len(os.Args)-1] == receiverRole }
 func inReceiver(kernel func(*sim.Launch)) func() {
 	return func() {
 		if isReceiver() {
-			sim.RegisterKernel("add_bytes", kernel)
+			sim.RegisterKernel("mix", kernel)
 		}
 	}
 }
@@ -87,7 +87,7 @@ var mishaps = map[string]func(){
 	"last byte missed": inReceiver(func(l *sim.Launch) {
 		data := sim.Slice[uint8](l, sim.Arg[uint64](l, 0), int(sim.Arg[uint64](l, 1)))
 		for i := range len(data) - 1 {
-			data[i] += sim.Arg[uint8](l, 2)
+			data[i] = mixed(data[i], receiverValue)
 		}
 	}),
 	"killed in kernel": inReceiver(func(*sim.Launch) { die() }),
@@ -200,6 +200,7 @@ func requireGone(t *testing.T, pid int) {
 }
 
 func TestHelp(t *testing.T) {
+	t.Parallel()
 	for line, want := range map[string]string{
 		"--help": mainHelp, "help": mainHelp, "help demo": demoHelp, "demo file -h": demoHelp,
 		"doctor --help": doctorHelp, "help version": versionHelp,
@@ -214,6 +215,7 @@ func TestHelp(t *testing.T) {
 }
 
 func TestVersion(t *testing.T) {
+	t.Parallel()
 	for _, arg := range []string{"version", "--version"} {
 		stdout, _ := cugo(t, arg).exits(0)
 		require.Regexp(t, `^cugo \S+ go.+ linux/\w+\n$`, stdout)
@@ -221,6 +223,7 @@ func TestVersion(t *testing.T) {
 }
 
 func TestWrongCommandLine(t *testing.T) {
+	t.Parallel()
 	for line, want := range map[string]string{
 		"":                     "Usage:",
 		"dmeo":                 `unknown command "dmeo"`,

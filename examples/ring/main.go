@@ -11,7 +11,6 @@ import (
 	"log"
 	"os"
 	"os/exec"
-	"path/filepath"
 
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/ipc"
@@ -45,9 +44,7 @@ func write(ctx context.Context, s *core.Stream) {
 	defer pool.Close()
 	ring := must(ipc.NewRing(s, pool, ipc.RingOptions{Slots: 8, SlotSize: 4 * pixels}))
 
-	dir := must(os.MkdirTemp("", "ring"))
-	defer os.RemoveAll(dir)
-	socket := filepath.Join(dir, "socket")
+	socket := fmt.Sprint("@ring-", os.Getpid()) // with @ it has no file; between containers, use a path
 	listener := must(ipc.Listen(socket, ipc.ListenOptions{}))
 	defer listener.Close()
 

@@ -1,0 +1,105 @@
+package main
+
+import (
+	_ "embed"
+	"fmt"
+
+	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/sim"
+)
+
+// mixPTX runs on every GPU that a supported driver has.
+//
+//go:embed mix.ptx
+var mixPTX []byte
+
+// mixSource is mixPTX in CUDA C++.
+const mixSource = `extern "C" __global__ void mix(unsigned char *bytes, unsigned long long n, unsigned value) {
+	for (unsigned long long i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x)
+		bytes[i] = bytes[i] * 3 + value;
+}`
+
+// What each process's kernel mixes in. Leaving one out, or swapping them, changes the result.
+const (
+	senderValue   uint8 = 7
+	receiverValue uint8 = 40
+)
+
+// mixed is what the kernel makes of a byte.
+func mixed(b, value uint8) uint8 { return b*3 + value }
+
+func init() {
+	sim.RegisterKernel("mix", func(l *sim.Launch) {
+		data := sim.Slice[uint8](l, sim.Arg[uint64](l, 0), int(sim.Arg[uint64](l, 1)))
+		value := uint8(sim.Arg[uint32](l, 2))
+		for i, b := range data {
+			data[i] = mixed(b, value)
+		}
+	})
+}
+
+// worker is what a process needs to run the kernel on the first device.
+type worker struct {
+	dev    *core.Device
+	s      *core.Stream
+	module *core.Module
+}
+
+func newWorker() (*worker, error) {
+	dev, err := core.OpenDevice(0)
+	if err != nil {
+		return nil, err
+	}
+	w := &worker{dev: dev}
+	if w.s, err = dev.NewStream(); err != nil {
+		return nil, err
+	}
+	if w.module, err = dev.LoadModule(mixPTX); err != nil {
+		w.s.Close()
+		return nil, err
+	}
+	return w, nil
+}
+
+func (w *worker) close() {
+	w.module.Close()
+	w.s.Close()
+}
+
+// mix queues the kernel on every byte of b.
+func (w *worker) mix(b *memory.Buffer, value uint8) error {
+	kernel, err := w.module.Kernel("mix")
+	if err != nil {
+		return err
+	}
+	threads := min(max(b.Size(), 1), 1<<18)
+	return kernel.Launch(w.s, core.Linear(threads), b, uint64(b.Size()), uint32(value))
+}
+
+// compare checks that result is data after the kernel has run with each of values in turn.
+func compare(data, result []byte, values ...uint8) error {
+	var want [256]uint8
+	for b := range want {
+		want[b] = uint8(b)
+		for _, value := range values {
+			want[b] = mixed(want[b], value)
+		}
+	}
+	wrong, first := 0, 0
+	for i, b := range data {
+		if result[i] != want[b] {
+			if wrong++; wrong == 1 {
+				first = i
+			}
+		}
+	}
+	if wrong == 0 {
+		return nil
+	}
+	return &failure{
+		Cause: fmt.Sprintf("wrong result: %d of %d bytes differ from the CPU's; the first, at offset %d, is %d and should be %d",
+			wrong, len(data), first, result[first], want[data[first]]),
+		Remedy: "check the GPU's health (nvidia-smi -q -d ECC, and Xid errors in dmesg); if it is sound, report a bug in cugo",
+	}
+}
