@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from . import _background, _counters, _cuda, _exports, _streams, _wire
 from ._deadline import Deadline
 from ._errors import ClosedError, DriverError, Error
-from ._exports import Export
 from ._inbound import Arrival
 from ._link import Link
 from ._message import Hold, Message
@@ -66,8 +65,8 @@ class Conn:
         if len(tensors) > _wire.MAX_ITEMS:
             raise ValueError(f"{len(tensors)} tensors are above the limit of {_wire.MAX_ITEMS}")
         self._require_open()
-        exports = [_exports.export(tensor) for tensor in tensors]
-        streams = _producers(tensors, exports, stream)
+        exports = [_exports.export(tensor, stream) for tensor in tensors]
+        streams = list(dict.fromkeys(s for export in exports for s in export.streams))
         length = len(_wire.message(0, 0, 0, [Part(0, 0, 0, e.tensor) for e in exports], meta))
         with deadline.holding(link.sending):
             with link.changed:
@@ -107,8 +106,8 @@ class Conn:
         """
         _background.require_own_process()
         link, deadline = self._link, Deadline(timeout, "a message")
-        if stream is not None:
-            _streams.resolve(stream, _cuda.current_device()).require_live()
+        if stream is not None and (own := _streams.own(stream)):
+            own.require_live()
         _background.record_fences()
         with link.changed:
             deadline.wait(link.changed, lambda: link.inbound.queue or link.obstacle())
@@ -179,22 +178,3 @@ class Conn:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _producers(tensors: tuple[object, ...], exports: list[Export], given: object) -> list[Stream]:
-    """The streams whose work fills the tensors."""
-    streams = []
-    for tensor, export in zip(tensors, exports, strict=True):
-        if export.block is None:
-            continue
-        if given is not None:
-            streams = [_streams.resolve(given, export.block.device)]
-            break
-        if export.stream is not None:
-            streams.append(_streams.resolve(export.stream, export.block.device))
-        else:
-            streams += _streams.current(export.block.device, tensor)
-    streams = list(dict.fromkeys(streams))
-    for stream in streams:
-        stream.require_live()
-    return streams

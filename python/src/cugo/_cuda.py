@@ -13,6 +13,7 @@ from ._errors import DriverError, Error
 
 INVALID_VALUE = 1
 ALREADY_MAPPED = 208
+NOT_FOUND = 500
 NOT_READY = 600
 NOT_SUPPORTED = 801
 

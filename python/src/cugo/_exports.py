@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy
 
-from . import _cuda, _dlpack, _imports
+from . import _cuda, _dlpack, _imports, _streams
 from ._cuda import Device, driver
 from ._errors import DriverError, NotShareableError
+from ._streams import Stream
 from ._wire import MAX_DIMS, Tensor
 
 _NOT_PLAIN = (
@@ -34,7 +35,7 @@ class Export:
     offset: int
     tensor: Tensor
     keep: object  # the memory stays the tensor's while this lives
-    stream: int | None = None  # named by the CUDA array interface
+    streams: list[Stream]  # whose work fills it
 
 
 def _from_dlpack(value: Any) -> tuple[int, Tensor, object]:
@@ -63,43 +64,43 @@ def _from_interface(value: Any) -> tuple[int, Tensor, object]:
     return interface["data"][0], Tensor(code, 8 * dtype.itemsize, shape, strides), value
 
 
-def _block(ptr: int) -> Block:
+def _device_of(ptr: int) -> Device:
     attributes = driver.CUpointer_attribute
-    anywhere = _cuda.current_device()
-    try:
-        kind, ordinal = anywhere.call(
-            "cuPointerGetAttributes",
-            2,
-            [
-                attributes.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                attributes.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-            ],
-            ptr,
+    wanted = [
+        attributes.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+        attributes.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+    ]
+    _cuda.call("cuInit", 0)
+    kind, ordinal = _cuda.call("cuPointerGetAttributes", len(wanted), wanted, ptr)
+    if int(kind) != int(driver.CUmemorytype.CU_MEMORYTYPE_DEVICE):
+        raise NotShareableError(_NOT_ON_GPU)
+    if _imports.is_imported(ptr):
+        raise NotShareableError(
+            "the tensor is over received memory, whose lease cannot be passed on; send a copy"
         )
-        if int(kind) != int(driver.CUmemorytype.CU_MEMORYTYPE_DEVICE):
-            raise NotShareableError(_NOT_ON_GPU)
-        if _imports.is_imported(ptr):
-            raise NotShareableError(
-                "the tensor is over received memory, whose lease cannot be passed on; send a copy"
-            )
-        device = _cuda.device(int(ordinal))
+    return _cuda.device(int(ordinal))
+
+
+def _block(device: Device, ptr: int) -> Block:
+    try:
         with device.current():
             base, size = _cuda.call("cuMemGetAddressRange", ptr)
             handle = _cuda.blob(_cuda.call("cuIpcGetMemHandle", base))
     except DriverError as error:
-        if error.status in (_cuda.INVALID_VALUE, _cuda.NOT_SUPPORTED):
+        if error.status in (_cuda.INVALID_VALUE, _cuda.NOT_FOUND, _cuda.NOT_SUPPORTED):
             raise NotShareableError(f"{_NOT_PLAIN} ({error})") from None
         raise
     return Block(device, int(base), size, handle)
 
 
-def export(value: object) -> Export:
-    stream = None
+def export(value: object, stream: object) -> Export:
+    """`stream` is the one that the user named, or None."""
     if hasattr(value, "__dlpack__"):
         ptr, tensor, keep = _from_dlpack(value)
     elif hasattr(value, "__cuda_array_interface__"):
         ptr, tensor, keep = _from_interface(value)
-        stream = value.__cuda_array_interface__.get("stream")
+        if stream is None:
+            stream = value.__cuda_array_interface__.get("stream")
     else:
         raise TypeError(
             f"a {type(value).__name__} has neither __dlpack__ nor __cuda_array_interface__; "
@@ -112,8 +113,13 @@ def export(value: object) -> Export:
     if any(stride < 0 for stride in tensor.strides):
         raise NotShareableError("the tensor has a negative stride; make it contiguous")
     if tensor.span() == 0:
-        return Export(None, 0, tensor, None)
-    block = _block(ptr)
+        return Export(None, 0, tensor, None, [])
+    device = _device_of(ptr)
+    given = stream is not None
+    streams = [_streams.resolve(stream, device)] if given else _streams.current(device, value)
+    for each in streams:
+        each.require_live()
+    block = _block(device, ptr)
     if ptr + tensor.span() > block.base + block.size:
         raise NotShareableError("the tensor reaches past the end of its allocation")
-    return Export(block, ptr - block.base, tensor, keep, stream)
+    return Export(block, ptr - block.base, tensor, keep, streams)

@@ -74,17 +74,22 @@ def handle_of(stream: Any) -> int:
     return int(handle) or LEGACY
 
 
+def own(stream: object) -> Stream | None:
+    """Wrap a stream, unless it is the default one, which every device has."""
+    handle = handle_of(stream)
+    if handle == LEGACY:
+        return None
+    _cuda.call("cuCtxPushCurrent", _cuda.call("cuStreamGetCtx", handle))
+    try:
+        ordinal = int(_cuda.call("cuCtxGetDevice"))
+    finally:
+        driver.cuCtxPopCurrent()
+    return Stream(_cuda.device(ordinal), handle, stream)
+
+
 def resolve(stream: object, device: Device) -> Stream:
     """Wrap a stream. `device` is the one whose default stream a null handle means."""
-    handle = handle_of(stream)
-    if handle != LEGACY:
-        _cuda.call("cuCtxPushCurrent", device.call("cuStreamGetCtx", handle))
-        try:
-            ordinal = int(_cuda.call("cuCtxGetDevice"))
-        finally:
-            driver.cuCtxPopCurrent()
-        device = _cuda.device(ordinal)
-    return Stream(device, handle, stream)
+    return own(stream) or Stream(device, LEGACY)
 
 
 def _library(value: object) -> str | None:

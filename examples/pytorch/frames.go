@@ -1,0 +1,38 @@
+package main
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/cugo/cugo/sim"
+)
+
+// pixel is what the kernel in draw.ptx computes.
+func pixel(x, y, frame uint32) float32 { return float32((x*y + 7*frame) & 63) }
+
+// checkEdges compares a worker's result with the horizontal Sobel filter of a frame.
+func checkEdges(result []float32, frame uint32) error {
+	for y := range uint32(side - 2) {
+		for x := range uint32(side - 2) {
+			slope := func(row uint32) float32 { return pixel(x+2, y+row, frame) - pixel(x, y+row, frame) }
+			want, got := slope(0)+2*slope(1)+slope(2), result[y*(side-2)+x]
+			// Right values are whole numbers, but a convolution may round on the way to them.
+			if off := math.Abs(float64(got - want)); off > 0.25 || math.IsNaN(off) {
+				return fmt.Errorf("frame %d has %v at (%d, %d), and should have %v", frame, got, x, y, want)
+			}
+		}
+	}
+	return nil
+}
+
+// simulate enables the simulator, which runs a Go function in place of a kernel.
+func simulate() error {
+	sim.RegisterKernel("draw", func(l *sim.Launch) {
+		n, frame := sim.Arg[uint32](l, 1), sim.Arg[uint32](l, 2)
+		pixels := sim.Slice[float32](l, sim.Arg[uint64](l, 0), int(n*n))
+		for i := range n * n {
+			pixels[i] = pixel(i%n, i/n, frame)
+		}
+	})
+	return sim.Enable(sim.Config{})
+}

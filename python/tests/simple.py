@@ -1,0 +1,104 @@
+"""Streams and arrays on the bare driver, for tests that run without PyTorch or CuPy."""
+
+import ctypes
+import functools
+
+import numpy
+
+from cugo import _cuda
+from gopeer import on_simulator
+
+BLOCK = 4 << 20
+
+
+def call(name, *args):
+    return _cuda.device(0).call(name, *args)
+
+
+def pinned(size):
+    address = call("cuMemHostAlloc", size, 2)
+    return address, numpy.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
+
+
+class Stream:
+    """Never destroyed, and like the blocks below never freed: that could wait for a held stream."""
+
+    def __init__(self):
+        self.handle = int(call("cuStreamCreate", 1))
+        self._gate, word = pinned(8)
+        self._opened, self._holds = word.view("u8"), 0
+        self._opened[0] = 0
+        self._staging, self._staged = pinned(BLOCK)
+
+    def __cuda_stream__(self):
+        return 0, self.handle
+
+    def hold(self):
+        self._holds += 1
+        call("cuStreamWaitValue64", self.handle, self._gate, self._holds, 0)
+
+    def open(self):
+        self._opened[0] = self._holds
+
+    def idle(self):
+        try:
+            call("cuStreamQuery", self.handle)
+        except _cuda.DriverError as error:
+            if error.status != _cuda.NOT_READY:
+                raise
+            return False
+        return True
+
+    def fill(self, ptr, size, byte):
+        call("cuMemsetD8Async", ptr, byte, size, self.handle)
+
+    def start_read(self, ptr, size):
+        """Queue a copy, and return a function that waits for it and gives the bytes."""
+        call("cuMemcpyAsync", self._staging, ptr, size, self.handle)
+
+        def finish():
+            call("cuStreamSynchronize", self.handle)
+            return self._staged[:size].tobytes()
+
+        return finish
+
+    def read(self, ptr, size):
+        return self.start_read(ptr, size)()
+
+
+@functools.cache
+def block(number):
+    return int(call("cuMemAlloc", BLOCK))
+
+
+class Array:
+    def __init__(self, ptr, shape, typestr="|u1", **more):
+        self.ptr = ptr
+        self.__cuda_array_interface__ = {
+            "version": 3,
+            "data": (ptr, False),
+            "shape": shape,
+            "typestr": typestr,
+            **more,
+        }
+
+
+def prepare_fault(stream):
+    """Return a function that queues work which ends the context."""
+    driver = _cuda.driver
+    if not on_simulator():
+        ptx = b".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry stop() { trap; }\0"
+        kernel = call("cuModuleGetFunction", call("cuModuleLoadData", ptx), b"stop")
+        call("cuFuncLoad", kernel)
+        return lambda: call("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, stream.handle, 0, 0)
+
+    # The simulator's library runs no kernel, but faults on memory that has been unmapped.
+    size, properties, access = 2 << 20, driver.CUmemAllocationProp(), driver.CUmemAccessDesc()
+    properties.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    on_device = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.type = access.location.type = on_device
+    access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    ptr = call("cuMemAddressReserve", size, 0, 0, 0)
+    call("cuMemMap", ptr, size, 0, call("cuMemCreate", size, properties, 0), 0)
+    call("cuMemSetAccess", ptr, size, [access], 1)
+    return lambda: (stream.fill(ptr, size, 0), call("cuMemUnmap", ptr, size))

@@ -1,0 +1,161 @@
+import time
+
+import pytest
+
+import cugo
+from gopeer import BRIEF, WAIT, GoError, buffer, crc, element, eventually, pattern
+
+
+@pytest.fixture
+def side(torch, stream):
+    """A stream of PyTorch's that can be held. Kernels are loaded first, which would wait for it."""
+    with torch.cuda.stream(torch.cuda.ExternalStream(stream.handle)):
+        torch.zeros(1024, dtype=torch.int32, device="cuda").fill_(1).clone().cpu()
+        yield stream
+
+
+@pytest.mark.parametrize("kind", ["pool", "legacy", "fd"])
+def test_a_received_tensor_is_the_senders_memory(torch, go, conn, kind):
+    go.send(buffer(kind, offset=256, type=element(0, 32), shape=[16, 64]), keep=True)
+    with conn.recv(timeout=WAIT) as message:
+        tensor = torch.from_dlpack(message.buffer)
+        assert tensor.data_ptr() == message.buffer.ptr
+    assert (tensor.dtype, tensor.shape, str(tensor.device)) == (torch.int32, (16, 64), "cuda:0")
+    assert crc(tensor.cpu().numpy()) == crc(pattern(1, 4096))
+    view = tensor.view(-1)
+    del tensor
+    time.sleep(BRIEF)
+    assert go.stat("lent") == 1
+    view.fill_(0x01010101)
+    del view
+    assert go("returned")["crcs"] == [crc(b"\1" * 4096)]
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "bits"),
+    [
+        ("uint8", 1, 8),
+        ("bool", 6, 8),
+        ("float16", 2, 16),
+        ("bfloat16", 4, 16),
+        ("complex128", 5, 128),
+    ],
+)
+def test_types_and_strides_cross_both_ways(torch, go, conn, name, code, bits):
+    go.send(buffer(type=element(code, bits), shape=[4, 3], strides=[1, 8]))
+    tensor = torch.from_dlpack(conn.recv(timeout=WAIT).buffer)
+    assert (tensor.dtype, tensor.shape, tensor.stride()) == (getattr(torch, name), (4, 3), (1, 8))
+    conn.send(torch.empty(3, 8, dtype=tensor.dtype, device="cuda").T[:4])
+    wanted = {"dtype": name, "shape": [4, 3], "strides": [1, 8], "size": 20 * bits // 8}
+    assert go("recv")["tensors"] == [wanted]
+
+
+def test_pinned_memory_is_a_cpu_tensor(torch, go, conn):
+    go.send(buffer("pinned"))
+    tensor = torch.from_dlpack(conn.recv(timeout=WAIT).buffer)
+    assert (tensor.device.type, crc(tensor.numpy())) == ("cpu", crc(pattern(1, 4096)))
+
+
+def test_the_array_interface_keeps_the_lease(torch, go, conn):
+    go.send(buffer())
+    with conn.recv(timeout=WAIT) as message:
+        tensor = torch.as_tensor(message.buffer, device="cuda")
+        assert tensor.data_ptr() == message.buffer.ptr
+    time.sleep(BRIEF)
+    assert (go.stat("lent"), crc(tensor.cpu().numpy())) == (1, crc(pattern(1, 4096)))
+    del tensor
+    go.await_stats(lent=0)
+
+
+def test_the_current_stream_waits_and_is_waited_for(torch, go, conn, side, other):
+    go("hold")
+    go.send(buffer(type=element(0, 32), shape=[1024]))
+    with conn.recv(stream=other, timeout=WAIT) as message:
+        tensor = torch.from_dlpack(message.buffer)
+    assert not side.idle()
+    side.hold()
+    copy = tensor.clone()
+    del tensor
+    go("open")
+    time.sleep(BRIEF)
+    assert go.stat("lent") == 1
+    side.open()
+    assert crc(copy.cpu().numpy()) == crc(pattern(1, 4096))
+    go.await_stats(lent=0, used=0)
+
+
+def test_a_sent_tensor_follows_the_current_stream_and_is_kept(torch, go, conn, side):
+    tensor = torch.zeros(1024, dtype=torch.int32, device="cuda")
+    address = tensor.data_ptr()
+    side.hold()
+    conn.send(tensor.fill_(0x02020202)[256:])
+    del tensor
+    go("recv")
+    with pytest.raises(GoError, match=r"^timeout"):
+        go("sync", seconds=BRIEF)
+    side.open()
+    assert torch.zeros(1024, dtype=torch.int32, device="cuda").data_ptr() != address
+    assert go("read")["crcs"] == [crc(b"\2" * 3072)]
+
+
+def test_empty_cache_frees_a_block_only_after_the_peer_has_unmapped_it(torch, go, conn):
+    torch.cuda.empty_cache()
+    before, size = torch.cuda.memory_reserved(), 32 << 20
+    lease = conn.send(torch.full([size], 3, dtype=torch.uint8, device="cuda"))
+    go("recv")
+    torch.cuda.empty_cache()
+    assert go("read")["crcs"] == [crc(b"\3" * size)]
+    go("release")
+    lease.wait(WAIT)
+
+    def freed():
+        torch.cuda.empty_cache()
+        return torch.cuda.memory_reserved() <= before
+
+    eventually("the block is freed", freed)
+    assert conn.stats().sent_regions == 0
+
+
+def test_parameters_scalars_and_empty_tensors(torch, go, conn):
+    weight = torch.nn.Parameter(torch.ones(4, device="cuda"))
+    conn.send(weight, weight.sum(), weight[:0])
+    assert [t["shape"] or [] for t in go("recv")["tensors"]] == [[4], [], [0]]
+    assert go("read")["crcs"] == [crc(b"\0\0\x80\x3f" * 4), crc(b"\0\0\x80\x40"), 0]
+    with pytest.raises(cugo.NotShareableError, match="move it"):
+        conn.send(torch.ones(4))
+
+
+def test_a_graph_capture_survives_a_lease_ending(torch, go, conn, other):
+    go.send(buffer())
+    message = conn.recv(stream=other, timeout=WAIT)
+    graph, x = torch.cuda.CUDAGraph(), torch.zeros(4, device="cuda").add_(1)
+    with torch.cuda.graph(graph):
+        x.add_(1)
+        with pytest.raises(ValueError, match="capturing"):
+            conn.send(x)
+        message.close()
+        time.sleep(2 * BRIEF)
+    graph.replay()
+    assert x.tolist() == [2] * 4
+    go.await_stats(lent=0)
+
+
+def test_expandable_segments_get_the_fix_and_exit_is_clean(torch, go, child):
+    script = """
+import sys, torch, cugo
+conn = cugo.adopt(int(sys.argv[1]))
+kept = torch.from_dlpack(conn.recv(timeout=20).buffer)
+try:
+    conn.send(torch.empty(1024, device="cuda"))
+except cugo.NotShareableError as error:
+    print(error)
+"""
+    setting = dict.fromkeys(
+        ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"], "expandable_segments:True"
+    )
+    with go.socket() as sock:
+        process = child(script, sock.fileno(), pass_fds=[sock.fileno()], env=setting)
+    go.send(buffer())
+    out, err = process.communicate(timeout=3 * WAIT)
+    assert (process.returncode, "take expandable_segments:True" in out) == (0, True), out + err
+    go.await_stats(lent=0, used=0)
