@@ -1,6 +1,7 @@
 package ipc
 
 import (
+	"reflect"
 	"slices"
 	"sync"
 
@@ -18,6 +19,14 @@ import (
 type Descriptor interface {
 	// encode gives fds that the caller owns.
 	encode() (wire.Descriptor, error)
+}
+
+// encodeAny is encode for a user's value, which may be nil, or a nil pointer to plain data.
+func encodeAny(d Descriptor) (wire.Descriptor, error) {
+	if v := reflect.ValueOf(d); d == nil || v.Kind() == reflect.Pointer && v.IsNil() {
+		return wire.Descriptor{}, gpu.Missing("descriptor")
+	}
+	return d.encode()
 }
 
 // decode takes over d's fds.
@@ -58,6 +67,9 @@ func marshal(d Descriptor, form func(*wire.Descriptor) ([]byte, error)) ([]byte,
 
 // unmarshal leaves into as it was if data is refused.
 func unmarshal[T Descriptor](into *T, data []byte, kind wire.Kind, form func([]byte, wire.Kind) (wire.Descriptor, error)) error {
+	if into == nil {
+		return gpu.Missing("descriptor")
+	}
 	d, err := form(data, kind)
 	if err != nil {
 		return badDescriptor(kind, err)
@@ -129,7 +141,7 @@ const (
 // the error names what to allocate instead.
 func TransportOf(b *memory.Buffer) (via Transport, err error) {
 	err = withRoot(b, func(_ *gpu.Buffer, root *gpu.Alloc) error {
-		if via, err = transport(root); via == ViaLegacy && root.Size() > 0 && root.Traits()&gpu.Imported == 0 {
+		if via, err = transport(root); via == ViaLegacy && root.Traits()&gpu.Imported == 0 {
 			_, err = mem.ExportLegacy(root) // only the driver knows what a wrapped pointer is
 		}
 		return err
@@ -156,7 +168,10 @@ func transport(root *gpu.Alloc) (Transport, error) {
 		return "", gpu.Invalid("the virtual memory is not shareable; allocate it with a Sharing other than memory.ShareNone")
 	case mem.LegacyImport:
 		return ViaLegacy, nil
-	case mem.Plain, mem.Foreign:
+	case mem.Plain, mem.Foreign, gpu.Nothing: // the last is an empty buffer
+		if root.Traits()&gpu.Imported != 0 {
+			return ViaPool, nil
+		}
 		if root.Traits()&(gpu.Host|gpu.Managed) == 0 {
 			return ViaLegacy, nil
 		}

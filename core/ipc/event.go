@@ -8,6 +8,7 @@ import (
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/mem"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -187,7 +188,7 @@ func (d EventDescriptor) open(closed func()) (*Event, error) {
 	}
 	handle, err := dev.Driver().IPCOpenEventHandle(d.Handle)
 	if err != nil {
-		return nil, gpu.Hint(dev.Wrap("open an IPC event", err), "either the handle is damaged or stale, or the two processes do not "+
+		return nil, mem.ImportFailed(dev, "open an IPC event", err, "either the handle is damaged or stale, or the two processes do not "+
 			"share /dev/shm; share it, or order work with Conn.Send, which does not need it")
 	}
 	event := dev.AdoptEvent(handle)

@@ -142,7 +142,7 @@ func removeStale(address *net.UnixAddr) error {
 
 func (l *Listener) serve() {
 	room := make(chan struct{}, maxWaiting)
-	for l.ctx.Err() == nil {
+	for failing := false; l.ctx.Err() == nil; {
 		select {
 		case room <- struct{}{}:
 		case <-l.ctx.Done():
@@ -150,12 +150,17 @@ func (l *Listener) serve() {
 		}
 		socket, err := l.socket.AcceptUnix()
 		if err != nil {
-			if <-room; l.ctx.Err() == nil {
-				go gpu.Warn(mem.SystemError("accept a connection", err))
-				time.Sleep(retryAfter)
+			if <-room; l.ctx.Err() != nil {
+				return
 			}
+			if !failing { // one warning for a shortage, however long it lasts
+				go gpu.Warn(mem.SystemError("accept a connection", err))
+			}
+			failing = true
+			time.Sleep(retryAfter)
 			continue
 		}
+		failing = false
 		l.tasks.Go(func() {
 			if err := l.admit(socket); err != nil {
 				go gpu.Warn(gpu.Hint(err, "a client of %s was dropped", l.path))
@@ -264,7 +269,8 @@ func (l *Listener) Close() (err error) {
 	return err
 }
 
-// Dial connects to a [Listener], and waits for its greeting.
+// Dial connects to a [Listener], and waits for its greeting. It trusts whoever listens at path, so put the
+// socket in a directory that other users cannot write to; any user can take an abstract name.
 func Dial(ctx context.Context, path string) (*Conn, error) {
 	if ctx == nil {
 		return nil, gpu.Missing("context")

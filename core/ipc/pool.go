@@ -139,6 +139,16 @@ func (p *ImportedPool) Device() *core.Device {
 	return (*core.Device)(gpu.OrZero(gpu.OrZero(p).pool).Device())
 }
 
+// Info describes the pool, with what the driver has added to the descriptor's account. Its ID is the Pool of
+// the buffers that it opens.
+func (p *ImportedPool) Info() PoolInfo {
+	if p == nil || p.pool == nil {
+		return PoolInfo{}
+	}
+	origin := p.pool.SharedOrigin()
+	return PoolInfo{PoolID(origin.ID), core.UUID(origin.Device), origin.Host, origin.Node}
+}
+
 // Handle returns the CUmemoryPool, or 0 after Close.
 func (p *ImportedPool) Handle() bindings.MemoryPool {
 	if p.enter() != nil {

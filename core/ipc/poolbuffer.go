@@ -38,7 +38,9 @@ func describePoolBuffer(root *gpu.Alloc, offset, size int) (wire.Descriptor, err
 	case *mem.PoolImport:
 		d.Pool, d.Handle = backing.Pool().SharedOrigin().ID, backing.Data()
 	default:
-		return wire.Descriptor{}, gpu.Invalid("the buffer is not from a pool; allocate it from memory.NewPool with the option Shareable")
+		if via, _ := transport(root); via != ViaPool { // an empty import has no backing
+			return wire.Descriptor{}, gpu.Invalid("the buffer is not from a pool; allocate it from memory.NewPool with the option Shareable")
+		}
 	}
 	return d, nil
 }

@@ -79,11 +79,25 @@ func exportFD(d *gpu.Device, op string, export func(out unsafe.Pointer) error) (
 		// Some drivers report success and give a negated errno.
 		return -1, SystemError(op, unix.Errno(-fd))
 	}
-	err = d.Wrap(op, err)
+	return -1, blameFDLimit(d.Wrap(op, err))
+}
+
+// blameFDLimit adds the limit on open files to a driver's error, if the process has reached it.
+func blameFDLimit(err error) error {
 	spare, failed := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	CloseAll(spare)
 	if errors.Is(failed, unix.EMFILE) {
-		err = gpu.As(unix.EMFILE, gpu.Hint(err, "the process has reached %s", FDLimit()))
+		return gpu.As(unix.EMFILE, gpu.Hint(err, "the process has reached %s", FDLimit()))
 	}
-	return -1, err
+	return err
+}
+
+// ImportFailed wraps the driver's refusal of a handle. It gives the likely cause, unless this
+// process is itself short of something.
+func ImportFailed(d *gpu.Device, op string, err error, likely string) error {
+	err = blameFDLimit(d.Wrap(op, err))
+	if errors.Is(err, unix.EMFILE) || errors.Is(err, gpu.ErrOutOfMemory) || errors.Is(err, gpu.ErrContextLost) {
+		return err
+	}
+	return gpu.Hint(err, "%s", likely)
 }

@@ -28,12 +28,19 @@ var legacyExports = struct {
 	all map[bindings.IPCMemHandle]map[*legacyExport]struct{}
 }{all: map[bindings.IPCMemHandle]map[*legacyExport]struct{}{}}
 
-// ExportLegacy returns the handle of a root record, asking the driver only once.
+// ExportLegacy returns the handle of a root record, asking the driver only once. That of an empty
+// one is zero.
 func ExportLegacy(a *gpu.Alloc) (LegacyHandle, error) {
 	const remedy = "only plain device memory has one: allocate from memory.Plain (cuMemAlloc or cudaMalloc, in other code)"
+	switch {
+	case a.Traits()&gpu.Imported != 0:
+		return LegacyHandle{}, errImported()
+	case a.Size() == 0:
+		return LegacyHandle{}, nil
+	}
 	_, foreign := a.Backing().(Foreign)
 	_, plain := a.Backing().(Plain)
-	if !foreign && !plain || a.Traits()&(gpu.Host|gpu.Managed) != 0 || a.Size() == 0 {
+	if !foreign && !plain || a.Traits()&(gpu.Host|gpu.Managed) != 0 {
 		return LegacyHandle{}, gpu.Invalid("the buffer has no legacy IPC handle; %s", remedy)
 	}
 	return gpu.Exported(a, func() (LegacyHandle, error) {
@@ -86,7 +93,7 @@ func ownLegacy(handle bindings.IPCMemHandle) *legacyExport {
 // LegacyImport is an opened handle. The driver counts the opens of a handle in a context,
 // so each import has its own.
 type LegacyImport struct {
-	base   bindings.DevicePtr // zero for a handle of our own
+	base   bindings.DevicePtr // zero for an empty buffer, or a handle of our own
 	closed func()
 }
 
@@ -96,14 +103,16 @@ func ImportLegacy(d *gpu.Device, h LegacyHandle, size int, closed func()) (*gpu.
 	a := new(gpu.Alloc)
 	var have int
 	var err error
-	if own := ownLegacy(h.Handle); own != nil {
+	if h == (LegacyHandle{}) && size == 0 {
+		a.Init(d, 0, 0, gpu.Imported, LegacyImport{closed: closed}, nil)
+	} else if own := ownLegacy(h.Handle); own != nil {
 		have = own.size
 		a.Init(d, own.base+bindings.DevicePtr(h.Offset), size, gpu.Imported, LegacyImport{closed: closed}, nil)
 	} else {
 		base, failed := d.Driver().IPCOpenMemHandle(h.Handle, uint32(bindings.IPCMemLazyEnablePeerAccess))
 		if failed != nil {
 			closed()
-			return nil, gpu.Hint(d.Wrap("open a legacy handle", failed), "the handle is damaged, or its exporter has freed the memory or exited")
+			return nil, ImportFailed(d, "open a legacy handle", failed, "the handle is damaged, or its exporter has freed the memory or exited")
 		}
 		a.Init(d, base+bindings.DevicePtr(h.Offset), size, gpu.Imported, LegacyImport{base, closed}, nil)
 		have, err = bytesFrom(d, base)

@@ -2,6 +2,7 @@ package mem
 
 import (
 	"errors"
+	"fmt"
 	"unsafe"
 
 	"github.com/cugo/cugo/bindings"
@@ -64,7 +65,7 @@ func ImportPool(fd int, origin PoolOrigin) (*Pool, error) {
 	handle, err := d.Driver().MemPoolImportFromShareableHandle(uintptr(own), bindings.MemHandleTypePosixFileDescriptor, 0)
 	if err != nil {
 		CloseAll(own)
-		return nil, gpu.Hint(d.Wrap("import a pool", err), "the file descriptor must be that of a pool on device %v", origin.Device)
+		return nil, ImportFailed(d, "import a pool", err, fmt.Sprint("the file descriptor must be that of a pool on device ", origin.Device))
 	}
 	if p := poolsByHandle[handle]; p != nil {
 		CloseAll(own)
@@ -192,7 +193,7 @@ func (p *Pool) importLocked(data bindings.MemPoolPtrExportData) (*PoolImport, er
 		return nil, gpu.Errorf(gpu.ErrInvalid, "import a buffer: %w; its descriptor is damaged, or belongs to another pool", err)
 	}
 	if err != nil {
-		return nil, p.dev.Wrap("import a buffer", err)
+		return nil, blameFDLimit(p.dev.Wrap("import a buffer", err))
 	}
 	im := p.byPtr[ptr]
 	if im == nil {

@@ -27,6 +27,10 @@ func (m *Mapping) HandleType() bindings.MemAllocationHandleType {
 	return m.owner.prop.RequestedHandleTypes
 }
 
+func errImported() error {
+	return gpu.Invalid("an imported buffer cannot be exported again; pass on the descriptor that it came from, or copy it")
+}
+
 // covering returns the chunks under size bytes at ptr of the root record a.
 func covering(a *gpu.Alloc, ptr bindings.DevicePtr, size int, want bindings.MemAllocationHandleType) ([]*chunk, Layout, error) {
 	option := map[bindings.MemAllocationHandleType]string{
@@ -35,7 +39,7 @@ func covering(a *gpu.Alloc, ptr bindings.DevicePtr, size int, want bindings.MemA
 	m, ok := a.Backing().(*Mapping)
 	switch {
 	case a.Traits()&gpu.Imported != 0:
-		return nil, Layout{}, gpu.Invalid("an imported buffer cannot be exported again; pass on the descriptor that it came from, or copy it")
+		return nil, Layout{}, errImported()
 	case !ok || m.HandleType() != want:
 		return nil, Layout{}, gpu.Invalid("the buffer cannot be shared that way; allocate it from memory.NewVirtual with Sharing set to %s", option)
 	}
@@ -148,7 +152,7 @@ func importChunks(n int, layout Layout, opts ImportOptions, kind bindings.MemAll
 			prop, err = d.Driver().MemGetAllocationPropertiesFromHandle(handle)
 		}
 		if err != nil {
-			return nil, errors.Join(gpu.Hint(d.Wrap(fmt.Sprintf("import chunk %d of %d", i+1, n), err), "%s", why), hidden)
+			return nil, errors.Join(ImportFailed(d, fmt.Sprintf("import chunk %d of %d", i+1, n), err, why), hidden)
 		}
 		if i == 0 {
 			location = prop.Location

@@ -158,7 +158,7 @@ func (s *Socket) Queue(f Frame) {
 		return
 	}
 	s.queue = Append(s.queue, f)
-	s.backlog += len(f.Body) + HeaderSize
+	s.backlog += len(f.Body) + HeaderSize*(1+(len(f.FDs)+maxBatch-1)/maxBatch)
 }
 
 // Flush writes what the kernel has room for, and leaves the rest to a goroutine. It returns
@@ -201,11 +201,12 @@ func (s *Socket) write(fd int) (full bool) {
 			return false
 		}
 		closeFDs(first.FDs...)
+		s.backlog -= n
 		if first.Data, first.FDs = first.Data[n:], nil; len(first.Data) == 0 {
 			s.queue = s.queue[1:]
 		}
 	}
-	s.queue, s.backlog = nil, 0
+	s.queue = nil
 	return false
 }
 
