@@ -46,7 +46,8 @@ type Conn struct {
 	in       inbox
 }
 
-// Limits bound what a [Conn] has lent and not got back. At a bound, Send blocks.
+// Limits bound what a [Conn] has lent and not got back. At a bound, Send blocks. A ring that the peer
+// reads counts as one message.
 type Limits struct {
 	Leases int // messages: 1,024 if zero, and at most 65,536
 	Bytes  int // of their buffers: no bound if zero. A message that is larger goes alone.

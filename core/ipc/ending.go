@@ -59,7 +59,8 @@ func (c *Conn) Shutdown(ctx context.Context) error {
 }
 
 // Abort is [Conn.Close] for a peer that has hung. Streams that wait for its writes go on, and that data
-// counts as not whole. What the peer was lent still comes back only when it lets go, or exits.
+// counts as not whole. What the peer was lent, a ring's slots included, still comes back only when it lets
+// go, or exits.
 func (c *Conn) Abort() error {
 	if c.check() != nil {
 		return nil
@@ -184,8 +185,13 @@ func (c *Conn) watchExit(fd int) error {
 	if err := unix.SetNonblock(fd, true); err != nil {
 		return fmt.Errorf("its pidfd cannot be watched: %w", err)
 	}
-	c.peer = os.NewFile(uintptr(fd), "pidfd")
-	raw, _ := c.peer.SyscallConn() // fails only for a nil file
+	peer := os.NewFile(uintptr(fd), "pidfd")
+	if peer.SetReadDeadline(time.Time{}) != nil {
+		_ = peer.Close() // the runtime cannot poll it, which is as if the peer had sent none
+		return nil
+	}
+	c.peer = peer
+	raw, _ := peer.SyscallConn() // fails only for a nil file
 	go func() {
 		err := raw.Read(func(fd uintptr) bool {
 			for {

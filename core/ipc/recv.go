@@ -45,6 +45,9 @@ func (c *Conn) Recv(ctx context.Context, s *core.Stream) (*Message, error) {
 	if err != nil {
 		return nil, c.explain(err)
 	}
+	if m.Buffer != nil {
+		c.health.arm()
+	}
 	gpu.Track(m, "message")
 	return m, nil
 }
@@ -186,9 +189,10 @@ func (m *Message) Err() error { return gpu.OrZero(m).dep.Err() }
 
 // Wait waits until the buffers are whole, or never will be. It does not wait for the receiver's own work.
 // Call it before the CPU reads pinned memory that was received.
-func (m *Message) Wait(ctx context.Context) error { return waitWhole(ctx, gpu.OrZero(m).dep) }
+func (m *Message) Wait(ctx context.Context) error { return waitWhole(ctx, gpu.OrZero(m).dep, nil) }
 
-func waitWhole(ctx context.Context, dep gpu.Dep) error {
+// waitWhole waits for the outcome of dep, or until a ring closes stop.
+func waitWhole(ctx context.Context, dep gpu.Dep, stop <-chan struct{}) error {
 	if ctx == nil {
 		return gpu.Missing("context")
 	}
@@ -196,8 +200,12 @@ func waitWhole(ctx context.Context, dep gpu.Dep) error {
 		if finished, err := dep.Source.Outcome(dep.Seq); finished || err != nil {
 			return err
 		}
-		if ctx.Err() != nil {
+		select {
+		case <-ctx.Done():
 			return gpu.Cancelled(ctx)
+		case <-stop:
+			return gpu.Closed("ring")
+		default:
 		}
 	}
 	return nil

@@ -35,12 +35,14 @@ type Ring struct {
 	whole    *gpu.Buffer
 	geometry wire.Ring
 	slots    slots
+	marks    []gpu.Mark    // where each slot was last published
 	stop     chan struct{} // closed by Close
 
 	mu       sync.Mutex
 	closed   bool
 	next     uint64 // the frame that is being written, or will be
 	acquired bool
+	early    bool        // a failed Publish has queued the frame's write for some readers
 	links    []*ringLink // copied on write
 }
 
@@ -59,7 +61,7 @@ func NewRing(s *core.Stream, r memory.Resource, opts RingOptions) (ring *Ring, e
 	if err != nil {
 		return nil, err
 	}
-	ring = &Ring{stream: stream, whole: (*gpu.Buffer)(whole), geometry: geometry, stop: make(chan struct{})}
+	ring = &Ring{stream: stream, whole: (*gpu.Buffer)(whole), geometry: geometry, marks: make([]gpu.Mark, opts.Slots), stop: make(chan struct{})}
 	if _, err = TransportOf(whole); err == nil {
 		ring.slots, err = newSlots(stream, ring.whole, geometry, 0, gpu.Dep{})
 	}
@@ -154,12 +156,18 @@ func (r *Ring) acquire(ctx context.Context, wait bool) (*memory.Buffer, error) {
 				return nil, err
 			}
 		}
+		if free, err := r.awaitOwnWork(ctx, links, need, wait); !free {
+			return nil, err
+		}
 	}
 	if err := r.lock(); err != nil {
 		return nil, err
 	}
 	defer r.mu.Unlock()
 	r.acquired = true
+	for _, link := range r.links {
+		link.hold(true)
+	}
 	return r.slots.buffer(frame), nil
 }
 
@@ -182,7 +190,7 @@ func (r *Ring) awaitReader(ctx context.Context, link *ringLink, need uint64, wai
 	case !wait:
 		return false, nil
 	case r.slots.onHost():
-		err = waitWhole(ctx, gpu.Dep{Source: link.theirs, Seq: need})
+		err = waitWhole(ctx, gpu.Dep{Source: link.theirs, Seq: need}, r.stop)
 	default:
 		err = link.theirs.Await(r.stream, need)
 	}
@@ -194,12 +202,39 @@ func (r *Ring) awaitReader(ctx context.Context, link *ringLink, need uint64, wai
 	return true, nil
 }
 
+// awaitOwnWork keeps the CPU from a slot that the writer's GPU may still be filling with an earlier frame.
+// A reader that has finished that frame proves that it is not.
+func (r *Ring) awaitOwnWork(ctx context.Context, links []*ringLink, need uint64, wait bool) (free bool, err error) {
+	finished := func(link *ringLink) bool {
+		done, _ := link.theirs.Outcome(need) // a lost reader proves nothing
+		return done && need > link.first
+	}
+	if !r.slots.onHost() || slices.ContainsFunc(links, finished) || r.marks[r.slots.index(need-1)].Passed(true) {
+		return true, nil
+	}
+	if wait {
+		err = r.stream.Drain(ctx)
+	}
+	return wait && err == nil, err
+}
+
 // Publish hands the acquired slot to the readers, after the work now queued on it. The frame is its first n
-// bytes, and meta is at most [MaxFrameMeta] bytes of the user's own. It does not wait. After an error the
-// slot is still acquired.
+// bytes, and meta is at most [MaxFrameMeta] bytes of the user's own. It does not wait.
+//
+// After an error the slot is still acquired. If the driver failed, the next Publish may wait for the stream.
 func (r *Ring) Publish(n int, meta []byte) error {
 	if err := r.lock(); err != nil {
 		return err
+	}
+	if r.early {
+		// Those readers would not wait for work that was queued since.
+		r.mu.Unlock()
+		if err := errors.Join(r.gather(), r.stream.Drain(context.Background())); err != nil {
+			return err
+		}
+		if err := r.lock(); err != nil {
+			return err
+		}
 	}
 	defer r.mu.Unlock()
 	switch {
@@ -214,13 +249,14 @@ func (r *Ring) Publish(n int, meta []byte) error {
 		return err
 	}
 	defer r.stream.Leave()
-	if err := errors.Join(r.stream.Broken(), r.slots.of(r.next).Alloc().Gather(r.stream)); err != nil {
+	if err := errors.Join(r.stream.Broken(), r.gather()); err != nil {
 		return err
 	}
 	// Every write is queued before any reader is told, so that a failure publishes to none.
 	if err := r.eachLink(func(link *ringLink) error {
-		defer link.conn.health.arm()
-		return link.ours.Signal(r.stream, r.next+1)
+		err := link.ours.Signal(r.stream, r.next+1)
+		r.early = r.early || err == nil
+		return err
 	}); err != nil {
 		return err
 	}
@@ -228,13 +264,18 @@ func (r *Ring) Publish(n int, meta []byte) error {
 		record := link.record(r.slots.index(r.next))
 		binary.LittleEndian.PutUint64(record, uint64(n))
 		binary.LittleEndian.PutUint64(record[8:], uint64(copy(record[recordHeader:], meta)))
+		link.hold(false)
 		link.post(wordPublished, r.next+1)
 		return nil
 	})
+	r.marks[r.slots.index(r.next)] = r.stream.Mark()
 	r.next++
-	r.acquired = false
+	r.acquired, r.early = false, false
 	return nil
 }
+
+// gather orders the ring's stream after the other streams that used the acquired slot.
+func (r *Ring) gather() error { return r.slots.of(r.next).Alloc().Gather(r.stream) }
 
 func (r *Ring) eachLink(fn func(*ringLink) error) error {
 	for _, link := range r.links {
@@ -257,7 +298,11 @@ func (r *Ring) Close() error {
 	}
 	r.closed = true
 	close(r.stop)
-	_ = r.eachLink(func(link *ringLink) error { link.post(wordWriterClosed, 1); return nil }) // has no error
+	_ = r.eachLink(func(link *ringLink) error { // has no error
+		link.hold(false)
+		link.post(wordWriterClosed, 1)
+		return nil
+	})
 	r.mu.Unlock()
 	gpu.Untrack(r)
 	return errors.Join(r.slots.drop(), r.whole.Close())

@@ -53,6 +53,7 @@ type ringLink struct {
 	ours       *counter.Lane // the counter that this end's GPU writes
 	theirs     *counter.Lane
 	first      uint64
+	holding    atomic.Bool // this end's user has a slot
 
 	// gate keeps the page mapped and the eventfds open.
 	gate     gpu.Gate
@@ -143,6 +144,12 @@ func joinLink(c *Conn, ring *wire.Ring) (*ringLink, error) {
 
 func (l *ringLink) record(slot int) []byte {
 	return l.page.Bytes()[counter.Size+slot*recordSize:][:recordSize]
+}
+
+// hold notes that this end's user has taken a slot, or has given it up.
+func (l *ringLink) hold(holding bool) {
+	l.holding.Store(holding)
+	l.conn.health.arm()
 }
 
 // post stores a word, and wakes the other end if it sleeps.

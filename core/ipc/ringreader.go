@@ -144,6 +144,7 @@ func (r *RingReader) Next(ctx context.Context) (Frame, error) {
 		r.stream.Depend(gpu.Dep{Source: link})
 	}
 	r.held = true
+	link.hold(true)
 	return Frame{r.slots.buffer(number), int(length), r.meta[:copy(r.meta[:count], record[recordHeader:]):count], number, r}, nil
 }
 
@@ -155,7 +156,7 @@ func (r *RingReader) awaitWriter(ctx context.Context, number uint64) error {
 	closed := link.page.Word(wordWriterClosed).Load() != 0 // first, since it is stored last
 	switch published := link.page.Word(wordPublished).Load() > number; {
 	case published && r.slots.onHost():
-		return waitWhole(ctx, gpu.Dep{Source: link.theirs, Seq: number + 1})
+		return waitWhole(ctx, gpu.Dep{Source: link.theirs, Seq: number + 1}, r.stop)
 	case published:
 		return nil
 	case closed:
@@ -191,7 +192,7 @@ func (r *RingReader) release() error {
 	if err := r.link.ours.Signal(r.stream, r.next+1); err != nil {
 		return err
 	}
-	r.link.conn.health.arm()
+	r.link.hold(false)
 	r.next++
 	r.held = false
 	r.link.post(wordReleased, r.next)
@@ -211,7 +212,7 @@ func (f Frame) dep() gpu.Dep {
 func (f Frame) Err() error { return f.dep().Err() }
 
 // Wait waits until the frame is whole, or never will be. It does not wait for the reader's own work.
-func (f Frame) Wait(ctx context.Context) error { return waitWhole(ctx, f.dep()) }
+func (f Frame) Wait(ctx context.Context) error { return waitWhole(ctx, f.dep(), nil) }
 
 // Close releases the frame that is held, and leaves the ring. It does not wait.
 func (r *RingReader) Close() (err error) {

@@ -41,6 +41,9 @@ func (c *Conn) Send(ctx context.Context, s *core.Stream, b *memory.Buffer, meta 
 //
 // The buffers may be closed at once: their memory is neither freed nor reused until the peer has finished.
 // To write to one again, first call [Conn.WaitReturned].
+//
+// It fails if work on s rests on data that a lost peer left unfinished. A loss that comes after the call is
+// not passed on, so a relay that must vouch for its results first calls [Message.Wait] on their inputs.
 func (c *Conn) SendMessage(ctx context.Context, s *core.Stream, m Outgoing) error {
 	return c.send(ctx, (*gpu.Stream)(s), m, nil)
 }
@@ -133,10 +136,7 @@ func (p *parcel) pack(s *gpu.Stream, m Outgoing) error {
 		p.lease.allocs, p.message.Events = append(p.lease.allocs, &e.shared.life), append(p.message.Events, d)
 	}
 	for _, descriptor := range m.Descriptors {
-		if descriptor == nil {
-			return gpu.Missing("descriptor")
-		}
-		d, err := descriptor.encode()
+		d, err := encodeAny(descriptor)
 		if err != nil {
 			return err
 		}

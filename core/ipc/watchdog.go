@@ -12,8 +12,8 @@ import (
 // probeEvery is how soon a kernel fault is noticed while the peer waits for this process.
 const probeEvery = 100 * time.Millisecond
 
-// watchdog looks for a kernel fault while counter writes are queued. After one they never run, and a
-// program that makes no further call would leave its peer waiting.
+// watchdog looks for a kernel fault while the peer waits for this process's GPU work: a counter's write is
+// queued, or a message or a slot is in use. A program that makes no further call would leave it waiting.
 type watchdog struct {
 	conn  *Conn
 	armed atomic.Bool
@@ -40,7 +40,7 @@ func (w *watchdog) devices() int {
 	return len(w.used)
 }
 
-// arm is called after a write has been queued.
+// arm is called after the peer has been given something to wait for.
 func (w *watchdog) arm() {
 	if w.armed.Load() || w.armed.Swap(true) {
 		return
@@ -56,7 +56,7 @@ func (w *watchdog) arm() {
 
 func (w *watchdog) check() {
 	w.armed.Store(false)
-	if !w.conn.writesPending() {
+	if !w.conn.awaited() {
 		return
 	}
 	w.mu.Lock()
@@ -77,18 +77,22 @@ func (w *watchdog) stop() {
 	}
 }
 
-func (c *Conn) writesPending() bool {
+func (c *Conn) awaited() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.deaf || c.finished {
 		return false
 	}
+	inUse := c.in.leases - len(c.in.messages) - len(c.in.invitations)
 	for link := range c.rings {
-		if _, pending := link.ours.Queued(); pending {
+		if _, pending := link.ours.Queued(); pending || link.holding.Load() {
 			return true
 		}
+		if link.reader {
+			inUse--
+		}
 	}
-	return slices.ContainsFunc(c.out.lanes, func(l outLane) bool {
+	return inUse > 0 || slices.ContainsFunc(c.out.lanes, func(l outLane) bool {
 		_, pending := l.Queued()
 		return pending
 	})

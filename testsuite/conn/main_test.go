@@ -24,34 +24,79 @@ const size = 64 * h.KiB
 // moment is how long a test watches for something that must not happen.
 const moment = 30 * time.Millisecond
 
+var warm bool
+
+// begin is h.New. A real driver may keep files that it opens at the first import of each kind, so on
+// hardware a round of imports comes before the first baseline.
+func begin(t *testing.T) *h.Env {
+	if h.OnGPU() && !warm {
+		warm = true
+		t.Run("warm-up", func(t *testing.T) {
+			e := h.New(t)
+			t.Cleanup(e.Rebase)
+			me, p := meet(t, e)
+			p.do("hold", "send")
+			me.do("receive", "close")
+			p.do("open", "send event")
+			require.NoError(t, take(t, e, me.c).Close())
+			me.do("check")
+		})
+	}
+	return h.New(t)
+}
+
 // start runs a role at the other end of a connection.
 func start(t *testing.T, role h.Role, opts ...h.Option) (*ipc.Conn, *h.Child) {
 	t.Helper()
 	c, file, err := ipc.Pair()
 	require.NoError(t, err)
 	child := role.Start(t, append(opts, h.Files(file))...)
-	return h.Own(c, nil)(t), child
+	return settled(t, c), child
 }
 
 // peer makes a role for start. It shuts its connection down once body's objects are closed.
 func peer(name string, body func(t *testing.T, e *h.Env, c *ipc.Conn, parent *h.Parent)) h.Role {
 	return h.NewRole(name, func(t *testing.T, parent *h.Parent) {
-		e := h.New(t)
+		e := beginRole(t)
 		c := h.Must(ipc.FileConn(parent.Files[0]))(t)
-		t.Cleanup(func() {
-			if err := c.Shutdown(e.Ctx); !errors.Is(err, core.ErrContextLost) {
-				assert.NoError(t, err)
-			}
-		})
+		t.Cleanup(func() { assert.NoError(t, c.Shutdown(e.Ctx)) })
 		body(t, e, c, parent)
 	})
 }
 
+// beginRole is begin for a child. It has nobody to warm up with, so only the simulator counts its files.
+func beginRole(t *testing.T) *h.Env {
+	e := h.New(t)
+	if h.OnGPU() {
+		t.Cleanup(func() {
+			if e.Dev.Sync(e.Ctx) == nil {
+				e.Rebase()
+			}
+		})
+	}
+	return e
+}
+
+// settled has the test end with c finished, so that nothing of it runs during the next.
+func settled(t testing.TB, c *ipc.Conn) *ipc.Conn {
+	t.Cleanup(func() {
+		if t.Failed() {
+			assert.NoError(t, c.Abort())
+			return
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), h.Timeout)
+		defer cancel()
+		assert.NotErrorIs(t, c.Shutdown(ctx), context.DeadlineExceeded, "%+v", c.Stats())
+	})
+	return c
+}
+
 // loop returns both ends of a connection.
-func loop(t *testing.T) (a, b *ipc.Conn) {
+func loop(t testing.TB) (a, b *ipc.Conn) {
 	t.Helper()
 	a, file, err := ipc.Pair()
-	return h.Own(a, err)(t), h.Own(ipc.FileConn(file))(t)
+	require.NoError(t, err)
+	return settled(t, a), settled(t, h.Must(ipc.FileConn(file))(t))
 }
 
 func sharedPool(e *h.Env) *memory.Pool {

@@ -13,9 +13,7 @@ import (
 )
 
 // adder checks each buffer, adds 1 to its words, and answers with the way that it came.
-var adder = peer("adder", func(t *testing.T, e *h.Env, c *ipc.Conn, _ *h.Parent) { serveAdds(t, e, c) })
-
-func serveAdds(t *testing.T, e *h.Env, c *ipc.Conn) {
+var adder = peer("adder", func(t *testing.T, e *h.Env, c *ipc.Conn, _ *h.Parent) {
 	for {
 		m, err := c.Recv(e.Ctx, e.S)
 		if errors.Is(err, ipc.ErrPeerClosed) {
@@ -28,7 +26,7 @@ func serveAdds(t *testing.T, e *h.Env, c *ipc.Conn) {
 		require.NoError(t, c.SendMessage(e.Ctx, nil, ipc.Outgoing{Meta: []byte(h.Must(ipc.TransportOf(m.Buffer))(t))}))
 		require.NoError(t, m.Close())
 	}
-}
+})
 
 // roundTrip has an adder change b. This process sees that only if no copy was made.
 func roundTrip(t *testing.T, e *h.Env, c *ipc.Conn, b *memory.Buffer, seed uint32, via ipc.Transport) {
@@ -61,7 +59,7 @@ func exercise(t *testing.T, c *ipc.Conn, kind string, via ipc.Transport) {
 
 // The transport in use can be asked for at both ends, and none is a hidden copy.
 func TestEveryTransport(t *testing.T) {
-	e := h.New(t)
+	e := begin(t)
 	c, _ := start(t, adder)
 	warmUp(t, e, c)
 	for kind, via := range map[string]ipc.Transport{"pool": ipc.ViaPool, "pinned pool": ipc.ViaPool, "fd": ipc.ViaFD, "legacy": ipc.ViaLegacy} {
@@ -83,7 +81,7 @@ func TestFabricTransport(t *testing.T) {
 	if !h.Isolated(t, h.Machine(sim.Config{Fabric: sim.FabricWorking})) {
 		return
 	}
-	e := h.New(t)
+	e := begin(t)
 	c, _ := start(t, adder)
 	warmUp(t, e, c)
 	t.Run("fabric", func(t *testing.T) { exercise(t, c, "fabric", ipc.ViaFabric) })
