@@ -13,4 +13,4 @@ sim-lib: ## Build the simulator as dist/sim/libcuda.so.1
 test-sim-lib: sim-lib ## Test the simulator's libcuda.so.1 from C
 	mkdir -p .cache
 	$(CC) -Wall -Wextra -o .cache/shim_test sim/lib/shim/shim_test.c -Ldist/sim -lcuda
-	LD_LIBRARY_PATH=dist/sim CUGO_SIM='{"DriverVersion": 12090}' .cache/shim_test
+	LD_LIBRARY_PATH=dist/sim .cache/shim_test

@@ -2,7 +2,7 @@
 // shared library, which the shim in the folder below loads at cuInit.
 package main
 
-// #include <stddef.h>
+// #include <stdlib.h>
 import "C"
 
 import (
@@ -18,7 +18,20 @@ import (
 
 func main() {}
 
+// refresh gives Go a variable's present value. Its runtime knows only the environment that the process began with.
+func refresh(name string) error {
+	if value := C.getenv((*C.char)(unsafe.Pointer(entry.CString(name)))); value != nil {
+		return os.Setenv(name, C.GoString(value))
+	}
+	return os.Unsetenv(name)
+}
+
 func start() error {
+	for _, name := range []string{"CUGO_SIM", "CUGO_SIM_MACHINE", "CUGO_SIM_FABRIC", "CUDA_VISIBLE_DEVICES"} {
+		if err := refresh(name); err != nil {
+			return err
+		}
+	}
 	cfg, _, err := sim.ConfigFromEnv()
 	if err != nil {
 		return err

@@ -1,7 +1,8 @@
-// Checks what the shim adds to the simulator: symbol look-up, and behaviour around fork.
+// Checks what the shim adds to the simulator: symbol look-up, the environment, and behaviour around fork.
 #include <assert.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -10,6 +11,7 @@ int cuInit(unsigned flags);
 int cuDriverGetVersion(int *version);
 int cuGetProcAddress_v2(const char *name, void **fn, int version, uint64_t flags, int *status);
 int cuDevicePrimaryCtxRetain(void **ctx, int device);
+int cuDeviceGetCount(int *count);
 int cuCtxSetCurrent(void *ctx);
 int cuMemAlloc_v2(uint64_t *ptr, size_t size);
 int cuMemFree_v2(uint64_t ptr);
@@ -28,7 +30,9 @@ static int init_in_child(void) {
 
 int main(void) {
 	alarm(60);
-	int version, found;
+	setenv("CUGO_SIM", "{\"DriverVersion\": 12090, \"Devices\": [{}, {}, {}]}", 1);
+	setenv("CUDA_VISIBLE_DEVICES", "2,0", 1);
+	int version, found, devices;
 	void *fn, *ctx;
 	assert(cuDriverGetVersion(&version) == 0 && version == 12090);
 	assert(cuGetProcAddress_v2("cuMemAlloc", &fn, 3020, 0, NULL) == 0 && fn == (void *)cuMemAlloc_v2);
@@ -38,7 +42,7 @@ int main(void) {
 
 	assert(cuDevicePrimaryCtxRetain(&ctx, 0) == NOT_INITIALIZED);
 	assert(init_in_child() == 0);
-	assert(cuInit(0) == 0);
+	assert(cuInit(0) == 0 && cuDeviceGetCount(&devices) == 0 && devices == 2);
 	assert(init_in_child() == NOT_INITIALIZED);
 
 	uint64_t ptr;
