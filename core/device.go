@@ -99,8 +99,8 @@ func (d *Device) Sync(ctx context.Context) error {
 	return d.impl().Sync(ctx)
 }
 
-// Err returns an error that matches [ErrContextLost] if a kernel has faulted. It
-// does not wait, so it suits a health check.
+// Err returns an error that matches [ErrContextLost] if a kernel has faulted, and another
+// if the driver cannot say. It does not wait, so it suits a health check.
 func (d *Device) Err() error {
 	if err := d.impl().Check(); err != nil {
 		return err

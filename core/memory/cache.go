@@ -86,7 +86,11 @@ func (c *Cache) Alloc(s *core.Stream, size int) (*Buffer, error) {
 		return nil, err
 	}
 	class := sizeClass(size)
-	cached := size > 0 && class <= c.limit && stream.Check("allocate") == nil
+	refused := stream.Check("allocate")
+	if refused != nil && !errors.Is(refused, core.ErrCapturing) {
+		return nil, refused
+	}
+	cached := size > 0 && class <= c.limit && refused == nil
 	c.mu.Lock()
 	if c.closed {
 		c.mu.Unlock()

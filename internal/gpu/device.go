@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -133,10 +134,10 @@ func (d *Device) Lost() error {
 	return nil
 }
 
-// Probe asks the driver whether the context is lost.
+// Probe asks the driver whether the context is lost. The question itself may fail too.
 func (d *Device) Probe() error {
-	_, _ = d.ready("check the context", d.relaxed.StreamQuery(d.house))
-	return d.Lost()
+	_, err := d.ready("check the context", d.relaxed.StreamQuery(d.house))
+	return cmp.Or(d.Lost(), err)
 }
 
 // ready turns the status of a query into its answer.

@@ -30,6 +30,7 @@ type watch struct {
 	// patient watches guard memory. They outlast a failed query, unless the
 	// context is lost.
 	patient   bool
+	warned    bool // of such a query
 	abandoned atomic.Bool
 }
 
@@ -106,6 +107,10 @@ func (p *poller) pass() (progress bool) {
 		for w := p.head(key, false); w != nil; w = p.head(key, true) {
 			ok, err := w.poll()
 			if !ok && (err == nil || w.patient && !errors.Is(err, ErrContextLost)) {
+				if err != nil && !w.warned {
+					w.warned = true
+					go Warn(Hint(err, "what waits for it is kept until a query succeeds"))
+				}
 				break
 			}
 			w.done(err)

@@ -236,18 +236,20 @@ func (s *Stream) Close() error {
 }
 
 // closeWrapper waits for calls that are inside, because the owner may destroy the handle next.
-func (s *Stream) closeWrapper() error {
+func (s *Stream) closeWrapper() (failed error) {
 	s.closing.Lock()
 	defer s.closing.Unlock()
 	// Nothing can be learnt about a stream in capture, and it cannot be asked later.
 	if err := s.Check("close the wrapper"); errors.Is(err, ErrCapturing) {
 		return err
+	} else if !errors.Is(err, ErrClosed) && !errors.Is(err, ErrContextLost) {
+		failed = err
 	}
 	Untrack(s)
 	if s.gate.ShutAndWait() {
-		return s.dispose()
+		return errors.Join(failed, s.dispose())
 	}
-	return nil
+	return failed
 }
 
 func (s *Stream) dispose() error {

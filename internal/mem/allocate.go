@@ -41,7 +41,9 @@ func Allocate[T any](d *gpu.Device, what string, size int, call func() (T, error
 		all := slices.Collect(maps.Keys(hoarders.all))
 		hoarders.Unlock()
 		for _, h := range all {
-			gpu.Warn(h.Trim(0))
+			if err := h.Trim(0); err != nil {
+				go gpu.Warn(err) // the caller may hold a lock
+			}
 		}
 		if err := d.Reclaim(); err != nil {
 			return v, err

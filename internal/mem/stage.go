@@ -47,14 +47,20 @@ type lane struct {
 	events [2]bindings.Event
 }
 
+func allocateStaging(d *gpu.Device, size int) (uintptr, error) {
+	return Allocate(d, "pinned memory for copies", size, func() (uintptr, error) {
+		return d.Driver().MemHostAlloc(uint64(size), bindings.MemHostAllocPortable)
+	})
+}
+
 // takeSlot returns nil if the GPU still uses them all.
 func (st *stager) takeSlot(d *gpu.Device) (*slot, error) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if st.slots == nil {
-		base, err := d.Driver().MemHostAlloc(slotCount*slotSize, bindings.MemHostAllocPortable)
+		base, err := allocateStaging(d, slotCount*slotSize)
 		if err != nil {
-			return nil, d.Wrap("allocate pinned memory for copies", err)
+			return nil, err
 		}
 		for i := range uintptr(slotCount) {
 			st.slots = append(st.slots, &slot{address: base + i*slotSize})
@@ -147,8 +153,8 @@ func (st *stager) prepare(d *gpu.Device, large bool) (err error) {
 		}
 	}
 	if large && !st.large {
-		if base, err = d.Driver().MemHostAlloc(laneCount*2*chunkSize, bindings.MemHostAllocPortable); err != nil {
-			return d.Wrap("allocate pinned memory for copies", err)
+		if base, err = allocateStaging(d, laneCount*2*chunkSize); err != nil {
+			return err
 		}
 		st.base, st.large = base, true
 	}
