@@ -216,3 +216,16 @@ def test_exit_with_nothing_open_is_a_clean_close(go, child):
     with pytest.raises(GoError, match=r"^closed"):
         go("recv")
     go("shutdown")
+
+
+def test_abort_frees_a_stream_from_a_peer_that_has_hung(go, conn, stream):
+    go("hold")
+    go.send(buffer())
+    message = conn.recv(stream=stream, timeout=WAIT)
+    conn.abort()
+    eventually("the stream drains", stream.idle)
+    go("open"), go("sync")
+    with pytest.raises(cugo.PeerLostError, match="aborted"):
+        message.wait()
+    message.close()
+    go("shutdown")

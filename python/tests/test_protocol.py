@@ -187,3 +187,18 @@ def test_damaged_messages_raise_only_protocol_errors():
         except ProtocolError:
             refused += 1
     assert 0 < refused < 5000
+
+
+def test_a_frame_takes_the_fds_of_several_batches(raw):
+    raw.write(*GREETING)
+    with open(os.devnull) as file:
+        for count in (253, 47):
+            socket.send_fds(
+                raw.socket, [struct.pack("<IHH", 0, FDS, count)], [file.fileno()] * count
+            )
+    body = struct.pack("<QHQHHHBB16sQQI300Q", 1, 0, 0, 0, 0, 1, 0, 4, b"", 0, 300, 300, *[1] * 300)
+    raw.socket.sendall(struct.pack("<IHH", len(body), MESSAGE, 300) + body)
+    with raw.conn.recv(timeout=WAIT) as received:
+        (descriptor,) = received.descriptors
+        assert (len(set(descriptor.fds)), descriptor.chunks) == (300, (1,) * 300)
+        assert not any(map(os.get_inheritable, descriptor.fds))

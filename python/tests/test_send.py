@@ -229,3 +229,16 @@ def test_a_capture_is_neither_joined_nor_broken(go, conn, stream):
     finally:
         call("cuGraphDestroy", call("cuStreamEndCapture", stream.handle))
     go.await_stats(lent=0)
+
+
+def test_send_waits_for_a_counter_when_all_are_in_flight(go, stream):
+    array = Array(block(0), (8,))
+    with go.connect(max_leases=1000) as conn:
+        stream.hold()
+        for _ in range(512):
+            conn.send(array, stream=stream, timeout=WAIT)
+        with pytest.raises(TimeoutError):
+            conn.send(array, stream=stream, timeout=BRIEF)
+        stream.open()
+        conn.send(array, stream=stream, timeout=WAIT)
+        go.await_stats(held=513)

@@ -64,7 +64,7 @@ class Conn:
             raise ValueError(f"meta has {len(meta)} bytes, above the limit of {_wire.MAX_META}")
         if len(tensors) > _wire.MAX_ITEMS:
             raise ValueError(f"{len(tensors)} tensors are above the limit of {_wire.MAX_ITEMS}")
-        self._require_open()
+        link.require_open()
         exports = [_exports.export(tensor, stream) for tensor in tensors]
         streams = list(dict.fromkeys(s for export in exports for s in export.streams))
         length = len(_wire.message(0, 0, 0, [Part(0, 0, 0, e.tensor) for e in exports], meta))
@@ -72,23 +72,18 @@ class Conn:
             with link.changed:
                 deadline.wait(
                     link.changed,
-                    lambda: link.outbound.has_room(self._max_leases, length) or link.obstacle(),
+                    lambda: link.outbound.has_room(self._max_leases, length) or link.ended,
                 )
-                self._require_open()
+                link.require_open()
             lane, value = self._signal(streams, deadline) if streams else (0, 0)
             with link.changed:
-                self._require_open()
+                link.require_open()
                 return link.outbound.send(exports, lane, value, meta)
-
-    def _require_open(self) -> None:
-        with self._link.changed:
-            if obstacle := self._link.obstacle():
-                raise obstacle
 
     def _signal(self, streams: list[Stream], deadline: Deadline) -> tuple[int, int]:
         link = self._link
         with link.changed:
-            self._require_open()
+            link.require_open()
             if link.page is None:
                 link.page, fd = _counters.new_page()
                 link.channel.post(Type.PAGE, fds=[fd])
@@ -110,9 +105,9 @@ class Conn:
             own.require_live()
         _background.record_fences()
         with link.changed:
-            deadline.wait(link.changed, lambda: link.inbound.queue or link.obstacle())
+            deadline.wait(link.changed, lambda: link.inbound.queue or link.ended)
             if not link.inbound.queue:
-                self._require_open()
+                link.require_open()
             arrival = link.inbound.queue.popleft()
             hold = Hold(link.inbound, arrival)
         try:
@@ -123,7 +118,7 @@ class Conn:
             failure.__context__ = failure.__cause__ = None
         del hold
         if isinstance(failure, Error) and link.failure is not None:
-            self._require_open()
+            link.require_open()
         if isinstance(failure, DriverError):
             raise DriverError(f"the message cannot be imported: {failure}", failure.status)
         if type(failure) is Error:
@@ -165,6 +160,14 @@ class Conn:
         """Stop sending and receiving. It does not wait, and open transfers stay valid."""
         if not _background.inherited():
             self._link.close()
+
+    def abort(self) -> None:
+        """Close, for a peer that has hung. Streams that wait for its work go on.
+
+        That data counts as not whole. What the peer was lent comes back only when it lets go.
+        """
+        if not _background.inherited():
+            self._link.abort()
 
     def wait_closed(self, timeout: float | None = None) -> None:
         """Wait until the connection has ended, every lease is over, and all is unmapped."""

@@ -6,6 +6,7 @@ are released even while every other thread is stuck behind them.
 
 import atexit
 import contextlib
+import copy
 import os
 import select
 import socket
@@ -39,6 +40,7 @@ class Link:
         self.failure: Error | None = None
         self.finished = False
         self._said_goodbye = False
+        self._aborted: Error | None = None
         self._shut = False
         self._pidfd: int | None = None
         self._peer_stopped = False
@@ -62,15 +64,29 @@ class Link:
         _background.watch(self._on_device_fault)
         threading.Thread(target=self._run, name="cugo-conn", daemon=True).start()
 
-    def obstacle(self) -> Error | None:
-        """Why nothing more can be sent or will arrive, as an exception to raise."""
-        if self.closed:
-            return ClosedError("the connection is closed")
-        if isinstance(self.failure, DriverError):
-            return DriverError(str(self.failure), self.failure.status)
-        if self.failure is not None:
-            return type(self.failure)(*self.failure.args)
-        return ClosedError("the peer closed the connection") if self.peer_closed else None
+    @property
+    def ended(self) -> bool:
+        """Whether nothing more can be sent, or will arrive."""
+        return self.closed or self.peer_closed or self.failure is not None
+
+    def require_open(self) -> None:
+        with self.changed:
+            if self.closed:
+                raise ClosedError("the connection is closed")
+            if self.failure is not None:
+                raise copy.copy(self.failure)  # each raise needs its own traceback
+            if self.peer_closed:
+                raise ClosedError("the peer closed the connection")
+
+    def abort(self) -> None:
+        with self.changed:
+            self._aborted = PeerLostError("the connection was aborted")
+            self._release_if_aborted()
+            self.close()
+
+    def _release_if_aborted(self) -> bool:
+        page = self.inbound.page
+        return self._aborted is not None and page is not None and page.release(self._aborted)
 
     def close(self) -> None:
         with self.changed:
@@ -187,6 +203,8 @@ class Link:
                 finally:
                     self.changed.notify_all()
                 timeout = self.outbound.trim(self._said_goodbye)
+                if self._release_if_aborted():
+                    timeout = _RELEASE_PERIOD
                 if self._settled() and not self.channel.backlog:
                     self._disconnect()
                     return

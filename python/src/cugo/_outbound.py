@@ -5,6 +5,7 @@ it. So a region keeps one tensor, its anchor, until the peer has unmapped it. Ma
 peer a millisecond, so an idle region lingers, within bounds, in case its block is sent again.
 """
 
+import copy
 import threading
 import time
 from dataclasses import dataclass, field
@@ -43,7 +44,7 @@ class Lease:
         with self._changed:
             Deadline(timeout, "the lease to return").wait(self._changed, lambda: self._returned)
         if self._failure is not None:
-            raise type(self._failure)(*self._failure.args)
+            raise copy.copy(self._failure)
 
     def _end(self, failure: Error | None) -> None:
         self._failure, self._returned = failure, True

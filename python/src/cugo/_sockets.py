@@ -88,8 +88,8 @@ def connect(
     try:
         with link.changed:
             deadline.wait(link.changed, lambda: link.channel.greeted or link.failure)
-            if not link.channel.greeted and (obstacle := link.obstacle()):
-                raise obstacle
+            if not link.channel.greeted:
+                link.require_open()
     except BaseException:
         link.fail(ClosedError("the client gave up"))
         raise
