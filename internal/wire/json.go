@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
@@ -15,8 +16,10 @@ type number int
 
 func (n *number) UnmarshalJSON(data []byte) error {
 	text := strings.Trim(string(data), `"`)
+	digits, _, _ := strings.Cut(strings.ToLower(text), "e")
+	zero := !strings.ContainsAny(digits, "123456789") // and not a fraction that rounds to it
 	// ParseFloat bounds the exponent, so that the exact reading stays cheap.
-	if f, err := strconv.ParseFloat(text, 64); err == nil && len(text) <= 64 && (f == 0 || f >= 1 && f <= MaxSize) {
+	if f, err := strconv.ParseFloat(text, 64); err == nil && len(text) <= 64 && (f == 0 && zero || f >= 1 && f <= MaxSize) {
 		if exact, _, err := big.ParseFloat(text, 10, 256, big.ToZero); err == nil && exact.Cmp(big.NewFloat(float64(int(f)))) == 0 {
 			*n = number(f)
 			return nil
@@ -70,7 +73,7 @@ func (d *Descriptor) JSON() ([]byte, error) {
 // FromJSON reads what JSON gave for a descriptor of one kind.
 func FromJSON(data []byte, kind Kind) (Descriptor, error) {
 	var j jsonDescriptor
-	err := json.Unmarshal(data, &j)
+	err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &j)
 	switch {
 	case j.Version != nil && *j.Version != Version && *j.Version != 0:
 		return Descriptor{}, versionError(uint64(*j.Version))
