@@ -41,5 +41,5 @@ bundle-interop: ## Put what `dist/run interop` needs into dist/interop
 	$(GO) build -trimpath -ldflags='-s -w' -o dist/interop/service ./examples/pytorch
 	gzip dist/interop/peer dist/interop/service
 	cp --parents python/pyproject.toml python/src/cugo/*.py python/tests/*.py interop/*.py \
-		examples/pytorch/worker.py docs/interop.md dist/interop
+		examples/pytorch/worker.py docs/interop.md internal/wire/testdata/frames/* dist/interop
 	cp interop/run dist/interop/run
