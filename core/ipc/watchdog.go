@@ -63,7 +63,9 @@ func (w *watchdog) check() {
 	used := w.used
 	w.mu.Unlock()
 	for _, d := range used {
-		_ = d.Probe() // a fault reaches the connection through OnLost
+		if err := d.Probe(); d.Lost() == nil { // a fault reaches the connection through OnLost
+			gpu.Warn(err)
+		}
 	}
 	w.arm()
 }

@@ -175,26 +175,39 @@ var puppetRole = h.NewRole("puppet", func(t *testing.T, parent *h.Parent) {
 // puppet is a child that is an actor.
 type puppet struct {
 	*h.Child
-	socket *os.File // this process's end
-	over   bool
+	socket  *os.File // this process's end
+	over    bool
+	exiting bool
+	report  *reporter
 }
 
-// hire starts a puppet, and does not wait for it.
-func hire(t *testing.T, opts ...h.Option) *puppet {
+// reporter is the test that started a child, except that failures go to the subtest that now directs it.
+type reporter struct {
+	testing.TB
+	director testing.TB
+}
+
+func (r *reporter) Errorf(format string, args ...any) { r.director.Errorf(format, args...) }
+
+func (r *reporter) FailNow() { r.director.FailNow() }
+
+// hire starts a role, and does not wait for it.
+func hire(t *testing.T, role h.Role, opts ...h.Option) *puppet {
 	ours, theirs := h.SocketPair(t, unix.SOCK_STREAM)
-	return &puppet{Child: puppetRole.Start(t, append(opts, h.Files(theirs))...), socket: ours}
+	report := &reporter{t, t}
+	return &puppet{Child: role.Start(report, append(opts, h.Files(theirs))...), socket: ours, report: report}
 }
 
 // crew starts puppets side by side, because on hardware each takes about a second.
 func crew(t *testing.T, n int, opts ...h.Option) []*puppet {
 	all := make([]*puppet, n)
 	for i := range all {
-		all[i] = hire(t, opts...)
+		all[i] = hire(t, puppetRole, opts...)
 	}
 	for _, p := range all {
 		p.Expect("ready")
 		t.Cleanup(func() {
-			if !p.over { // its subtest was not run, or failed
+			if !p.over { // its subtest was not run
 				p.kill()
 			}
 		})
@@ -217,15 +230,18 @@ func (p *puppet) kill() {
 // dial makes this process's end. A puppet that is still there when the test ends must exit in good order.
 func (p *puppet) dial(t *testing.T) *ipc.Conn {
 	c := h.Must(ipc.FileConn(p.socket))(t)
+	p.report.director = t
 	t.Cleanup(func() {
-		if !p.over && !t.Failed() {
-			p.over = true
+		defer func() { p.report.director = p.report.TB }()
+		if p.over = true; t.Failed() {
+			p.kill()
+		} else if p.exiting {
 			p.Wait()
 		}
 	})
 	settled(t, c)
 	t.Cleanup(func() {
-		if !p.over && !t.Failed() {
+		if p.exiting = !p.over && !t.Failed(); p.exiting {
 			p.Send("exit")
 		}
 	})

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/ipc"
@@ -206,8 +205,7 @@ func killAtRandom(t *testing.T, pair ...string) {
 	var delays []time.Duration
 	for round := range kills {
 		for len(waiting) < min(ahead, kills-round) {
-			ours, theirs := h.SocketPair(t, unix.SOCK_STREAM)
-			waiting = append(waiting, &puppet{Child: victim.Start(t, h.Files(theirs)), socket: ours})
+			waiting = append(waiting, hire(t, victim))
 		}
 		r.random = rand.New(rand.NewPCG(seed, uint64(round)))
 		delays = append(delays, r.outlive(waiting[0], pair[round%2], pair[1-round%2], within))
