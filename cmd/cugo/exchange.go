@@ -52,13 +52,7 @@ func (t transport) allocate(s *core.Stream, size int) (*memory.Buffer, error) {
 		}
 		resource = virtual
 	}
-	// An empty allocation has no memory to share, so an empty input is a view of one byte.
-	whole, err := resource.Alloc(s, max(size, 1))
-	if err != nil {
-		return nil, err
-	}
-	defer whole.Close()
-	return whole.View(0, size)
+	return memory.Make[byte](s, resource, size)
 }
 
 // stopwatch reports how long each step took.
