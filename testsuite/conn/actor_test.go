@@ -28,7 +28,7 @@ type actor struct {
 	pool      *memory.Pool
 	resources []memory.Resource // one of each kind that is everywhere
 	seed      uint32
-	open      func()
+	gates     []func() // oldest first
 	kept      []*memory.Buffer
 	messages  []*ipc.Message
 	wrong     []func() int
@@ -44,8 +44,8 @@ func newActor(t *testing.T, e *h.Env) *actor {
 }
 
 var steps = map[string]func(*actor){
-	"hold":     func(a *actor) { a.open = a.e.Hold(a.e.S) },
-	"open":     func(a *actor) { a.open() },
+	"hold":     func(a *actor) { a.gates = append(a.gates, a.e.Hold(a.e.S)) },
+	"open":     func(a *actor) { a.gates[0](); a.gates = a.gates[1:] },
 	"sync":     func(a *actor) { a.e.Sync() },
 	"goodbye":  func(a *actor) { a.ok(a.c.Close()) },
 	"shutdown": func(a *actor) { a.ok(a.c.Shutdown(a.e.Ctx)) },

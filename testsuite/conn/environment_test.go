@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cugo/cugo/core/ipc"
+	"github.com/cugo/cugo/core/memory"
 	"github.com/cugo/cugo/sim"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
@@ -106,6 +107,33 @@ func TestPrivateShm(t *testing.T) {
 	require.ErrorContains(t, me.recv(me.e.Ctx), "/dev/shm")
 	receiverWaits(t, me, p)
 }
+
+// One connection's counters serve the streams of every device.
+func TestTwoDevices(t *testing.T) {
+	if !h.Isolated(t, h.Machine(sim.Config{Devices: make([]sim.Device, 2)})) {
+		return
+	}
+	e := h.New(t)
+	c, _ := start(t, reverser, h.Machine(sim.Config{Devices: make([]sim.Device, 2), Visible: "1,0"}))
+	for i, dev := range e.Devs {
+		s := h.Own(dev.NewStream())(t)
+		open := e.Hold(s)
+		give(t, e, c, s, e.Watch(memory.NewPool(dev, memory.PoolOptions{Shareable: true})), uint32(i))
+		require.NoError(t, take(t, e, c).Close())
+		open()
+	}
+}
+
+var reverser = peer("reverser", func(t *testing.T, e *h.Env, c *ipc.Conn, _ *h.Parent) {
+	for i := range e.Devs {
+		s := h.Own(e.Devs[1-i].NewStream())(t)
+		m := h.Own(c.Recv(e.Ctx, s))(t)
+		require.Equal(t, s.Device().UUID(), m.Buffer.Device().UUID())
+		blocks(t, s.Sync)
+		require.NoError(t, c.SendMessage(e.Ctx, nil, ipc.Outgoing{}))
+		e.Check(s, m.Buffer, uint32(i), 0)
+	}
+})
 
 // A transport that the receiver cannot use is an error at both ends, and never a copy.
 func TestTransportThatCannotBeImported(t *testing.T) {

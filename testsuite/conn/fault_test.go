@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cugo/cugo/core/ipc"
+	"github.com/cugo/cugo/core/memory"
 	"github.com/cugo/cugo/sim"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
@@ -56,6 +57,16 @@ func TestKernelFault(t *testing.T) {
 			p.do("receive", "hold", "fault", "open")
 			me.lostLeases()
 			me.surviveImporter()
+		}},
+		scene{"in a receiver whose CPU can still reach the memory", func(t *testing.T, me *actor, p *puppet) {
+			me.resources = []memory.Resource{pinnedPool(t, me.e)}
+			me.do("lend")
+			p.do("receive one", "hold", "fault", "open")
+			isLost(t, me.recv(me.e.Ctx))
+			blocks(t, func(ctx context.Context) error { return me.c.WaitReturned(ctx, me.kept[0]) })
+			p.kill()
+			me.lostLeases()
+			me.survive()
 		}},
 		scene{"in a ring's writer that has published", func(_ *testing.T, me *actor, p *puppet) {
 			p.do("ring", "sync", "hold", "fault", "publish")
@@ -124,6 +135,16 @@ func TestStalledPeer(t *testing.T) {
 			p.Continue()
 			p.do("send")
 			me.do("receive", "check")
+		}},
+		scene{"cannot hold a stream again with late writes after Abort", func(_ *testing.T, me *actor, p *puppet) {
+			p.do("hold", "send", "hold", "send")
+			me.do("hold", "receive", "receive")
+			me.ok(me.c.Abort())
+			p.do("open") // its GPU lowers the counter that Abort has raised
+			time.Sleep(moment)
+			me.do("open")
+			me.notWhole()
+			p.do("open")
 		}},
 		scene{"is left by Abort", func(t *testing.T, me *actor, p *puppet) {
 			me.do("lend", "sync")

@@ -3,6 +3,8 @@ package conn_test
 import (
 	"context"
 	"errors"
+	"net"
+	"os/exec"
 	"testing"
 	"time"
 
@@ -106,6 +108,23 @@ func TestSenderIsKilled(t *testing.T) {
 				me.e.Check(me.e.S, m.Buffer, seedOf(m.Meta), 0)
 				require.NoError(t, m.Close())
 			}
+			me.survive()
+		}},
+		scene{"and its unfinished data is not passed on", func(t *testing.T, me *actor, p *puppet) {
+			e := me.e
+			onward, _ := loop(t)
+			ring := newRing(t, e, sharedPool(e), 1)
+			copied, other := h.Must(ring.Acquire(e.Ctx))(t), e.Stream()
+			p.do("hold", "send")
+			me.do("receive")
+			require.NoError(t, errors.Join(memory.Copy(e.S, copied, me.messages[0].Buffer), other.WaitStream(e.S)))
+			p.kill()
+			<-me.c.Done()
+			isLost(t, onward.Send(e.Ctx, e.S, copied, nil))
+			isLost(t, ring.Publish(size, nil))
+			isLost(t, memory.Download(e.Ctx, other, make([]byte, size), copied))
+			require.NoError(t, onward.Err())
+			me.notWhole()
 			me.survive()
 		}},
 		scene{"before whole messages are imported", func(t *testing.T, me *actor, p *puppet) {
@@ -241,6 +260,20 @@ func TestPeerIsKilledBeforeItsGreeting(t *testing.T) {
 	me.c = p.dial(t)
 	me.do("lend")
 	p.kill()
+	me.lostLeases()
+	me.survive()
+}
+
+// As when the peer has forked, its end of the socket stays open.
+func TestPeerIsKilledWhileItsSocketLives(t *testing.T) {
+	me, p := meet(t, begin(t), h.Command(func(cmd *exec.Cmd) {
+		h.Own(net.FileConn(cmd.ExtraFiles[len(cmd.ExtraFiles)-1]))(t)
+	}))
+	me.do("lend")
+	p.do("hold", "send")
+	me.do("receive")
+	p.kill()
+	me.notWhole()
 	me.lostLeases()
 	me.survive()
 }
