@@ -17,6 +17,7 @@ var (
 	// ErrClosed means that an object was used after its Close.
 	ErrClosed = gpu.ErrClosed
 	// ErrUnsupported means that the device, the driver or the machine lacks a feature.
+	// It also matches [errors.ErrUnsupported].
 	ErrUnsupported = gpu.ErrUnsupported
 	// ErrOutOfMemory means that an allocation did not fit.
 	ErrOutOfMemory = gpu.ErrOutOfMemory

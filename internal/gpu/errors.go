@@ -12,7 +12,7 @@ import (
 var (
 	ErrClosed      = errors.New("closed")
 	ErrInvalid     = errors.New("invalid argument")
-	ErrUnsupported = errors.New("not supported")
+	ErrUnsupported = As(errors.ErrUnsupported, errors.New("not supported"))
 	ErrOutOfMemory = errors.New("out of memory")
 	ErrWrongDevice = errors.New("wrong device")
 	ErrNoDevice    = errors.New("no such device")

@@ -12,7 +12,7 @@ import (
 
 func TestStatusGetsItsKind(t *testing.T) {
 	for status, kind := range map[error]error{
-		bindings.ErrOutOfMemory: ErrOutOfMemory, bindings.ErrNotSupported: ErrUnsupported, bindings.ErrNoDevice: ErrNoDevice,
+		bindings.ErrOutOfMemory: ErrOutOfMemory, bindings.ErrNotSupported: errors.ErrUnsupported, bindings.ErrNoDevice: ErrNoDevice,
 		bindings.ErrStreamCaptureUnsupported: ErrCapturing, bindings.ErrIllegalAddress: ErrContextLost,
 		&bindings.MissingFunctionError{Symbol: "cuNew", Since: 13000}: ErrUnsupported,
 	} {
