@@ -6,6 +6,7 @@ import (
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/mem"
 )
 
 // copying enters a stream and two buffers, and calls queue if check passes. The driver copies
@@ -114,17 +115,21 @@ func Fill[T ~uint8 | ~int8 | ~uint16 | ~int16 | ~uint32 | ~int32 | ~float32](s *
 	if uint64(buffer.Size())%size != 0 || uint64(ptr)%size != 0 {
 		return gpu.Invalid("a pattern of %d bytes does not divide the buffer's size (%d) and address (%#x)", size, buffer.Size(), uint64(ptr))
 	}
-	err := buffer.Writable()
-	n, driver := uint64(buffer.Size())/size, stream.Device().Queue()
-	switch {
-	case err != nil || n == 0:
+	if err := buffer.Writable(); err != nil {
 		return err
-	case size == 1:
-		err = driver.MemsetD8Async(ptr, *(*uint8)(unsafe.Pointer(&value)), n, stream.Handle())
-	case size == 2:
-		err = driver.MemsetD16Async(ptr, *(*uint16)(unsafe.Pointer(&value)), n, stream.Handle())
-	default:
-		err = driver.MemsetD32Async(ptr, *(*uint32)(unsafe.Pointer(&value)), n, stream.Handle())
+	}
+	var err error
+	for offset, driver := 0, stream.Device().Queue(); offset < buffer.Size() && err == nil; {
+		span := mem.Span(buffer, offset)
+		switch at, n := ptr+bindings.DevicePtr(offset), uint64(span)/size; size {
+		case 1:
+			err = driver.MemsetD8Async(at, *(*uint8)(unsafe.Pointer(&value)), n, stream.Handle())
+		case 2:
+			err = driver.MemsetD16Async(at, *(*uint16)(unsafe.Pointer(&value)), n, stream.Handle())
+		default:
+			err = driver.MemsetD32Async(at, *(*uint32)(unsafe.Pointer(&value)), n, stream.Handle())
+		}
+		offset += span
 	}
 	return stream.Device().Wrap("fill", err)
 }

@@ -156,3 +156,22 @@ func (m *Mapping) Reaches(_ *gpu.Alloc, d *gpu.Device) (bool, error) {
 		return c.accessAt(DeviceLocation(d.Ordinal())) != bindings.MemAccessFlagsProtNone
 	}), nil
 }
+
+// Span returns how many of b's bytes from offset on one fill may cover. The driver refuses one that
+// crosses from one chunk of host memory into the next.
+func Span(b *gpu.Buffer, offset int) int {
+	rest := b.Size() - offset
+	if b.Traits()&gpu.Host == 0 {
+		return rest
+	}
+	root := b.Alloc().Root()
+	if m, ok := root.Backing().(*Mapping); ok {
+		end := int(root.Ptr()) - int(b.Ptr())
+		for _, c := range m.chunks() {
+			if end += c.size; end > offset {
+				return min(end-offset, rest)
+			}
+		}
+	}
+	return rest
+}

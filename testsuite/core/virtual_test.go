@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math"
@@ -264,5 +265,44 @@ func TestClosedVirtualMemoryIsGivenBack(t *testing.T) {
 	}
 	for _, name := range []string{"cuMemCreate", "cuMemRelease", "cuMemMap", "cuMemUnmap", "cuMemAddressReserve", "cuMemAddressFree"} {
 		assert.Equal(t, 200, counts[name], name)
+	}
+}
+
+func TestWorkCrossesChunks(t *testing.T) {
+	for name, opts := range map[string]memory.VirtualOptions{"device": {}, "host": {Location: memory.OnNode(0)}} {
+		t.Run(name, func(t *testing.T) {
+			e := h.New(t)
+			v, err := memory.NewVirtual(e.Dev, opts)
+			if errors.Is(err, core.ErrUnsupported) {
+				t.Skip(err)
+			}
+			require.NoError(t, err)
+			unit := v.Granularity()
+			whole := h.Own(v.Grow(h.Own(v.Grow(e.Alloc(v, unit), 2*unit))(t), 3*unit))(t)
+			const margin, size = 512, 1024
+			b := h.Own(whole.View(unit-margin, unit+size))(t)
+			e.Fill(e.S, whole, 1)
+			want := h.Pattern(1, whole.Size())
+			copy(want[unit-margin:], bytes.Repeat([]byte{2, 1}, b.Size()/2))
+			assert.NoError(t, errors.Join(memory.Fill(e.S, b, uint16(0x102)), h.Diff(want, e.Read(e.S, whole))), "fill")
+
+			for i, r := range []memory.Resource{memory.Plain(), memory.Pinned()} {
+				other, seed := e.Alloc(r, b.Size()), uint32(10*i)
+				rows := func(b *memory.Buffer) memory.Rows { return memory.Rows{Buffer: b, Pitch: size} }
+				for name, move := range map[string]func(dst, src *memory.Buffer) error{
+					"copy": func(dst, src *memory.Buffer) error { return memory.Copy(e.S, dst, src) },
+					"2D copy": func(dst, src *memory.Buffer) error {
+						return memory.Copy2D(e.S, rows(dst), rows(src), size, b.Size()/size)
+					},
+				} {
+					for _, pair := range [][2]*memory.Buffer{{b, other}, {other, b}} {
+						seed++
+						e.Fill(e.S, pair[1], seed)
+						assert.NoError(t, errors.Join(move(pair[0], pair[1]), h.Diff(h.Pattern(seed, b.Size()), e.Read(e.S, pair[0]))),
+							"%s into the chunks: %v, with pinned memory: %v", name, pair[0] == b, other.HostAccessible())
+					}
+				}
+			}
+		})
 	}
 }
