@@ -177,19 +177,15 @@ func TestReservationHints(t *testing.T) {
 	r.OK(r.MemAddressFree(p, 2*size))
 }
 
-func TestHintAtTheNextAddresses(t *testing.T) {
+func TestOnlyLargeReservationsFollowHints(t *testing.T) {
 	r := dt.New(t)
-	for _, first := range []uint64{2, 4, 16, 32, 64, 512} {
-		for _, second := range []uint64{2, 32, 64} {
-			room := dt.Must(r.MemAddressReserve(1<<30, 0, 0, 0))
-			r.OK(r.MemAddressFree(room, 1<<30))
-			p := dt.Must(r.MemAddressReserve(first*dt.MiB, 0, room, 0))
-			next := dt.Must(r.MemAddressReserve(second*dt.MiB, 0, p+cu.DevicePtr(first*dt.MiB), 0))
-			assert.Equal(t, [2]int64{0, int64(first)}, [2]int64{int64(p-room) >> 20, int64(next-p) >> 20},
-				"MiB from the hint to %d MiB at %#x, and from there to %d MiB more", first, uint64(p), second)
-			r.OK(r.MemAddressFree(next, second*dt.MiB))
-			r.OK(r.MemAddressFree(p, first*dt.MiB))
-		}
+	for size, granted := range map[uint64]bool{2 * dt.MiB: false, 32 * dt.MiB: true, 64 * dt.MiB: true} {
+		room := dt.Must(r.MemAddressReserve(1<<30, 0, 0, 0))
+		r.OK(r.MemAddressFree(room, 1<<30))
+		hint := room + 512*dt.MiB
+		p := dt.Must(r.MemAddressReserve(size, 0, hint, 0))
+		assert.Equal(t, granted, p == hint, "%d bytes", size)
+		r.OK(r.MemAddressFree(p, size))
 	}
 }
 

@@ -68,23 +68,20 @@ func trimsToNothing(r *dt.Rig, pool cu.MemoryPool) bool {
 }
 
 func TestTrimOfAShareablePool(t *testing.T) {
-	for name, c := range map[string]struct {
-		exports int
-		trims   bool
-	}{"before any export": {0, true}, "pool exported": {1, false}, "pointer exported": {2, false}} {
+	for exports, name := range []string{"before any export", "pool exported", "pointer exported"} {
 		t.Run(name, func(t *testing.T) {
 			r := dt.New(t)
 			pool := keepingPool(r, dt.FD)
 			p := dt.Must(r.MemAllocFromPoolAsync(dt.MiB, pool, r.S))
-			if c.exports > 0 {
+			if exports > 0 {
 				r.OK(unix.Close(r.ExportPool(pool)))
 			}
-			if c.exports > 1 {
+			if exports > 1 {
 				dt.Must(r.MemPoolExportPointer(p))
 			}
 			r.OK(r.MemFreeAsync(p, r.S))
 			r.OK(r.StreamSynchronize(r.S))
-			assert.Equal(t, c.trims, trimsToNothing(r, pool))
+			assert.True(t, trimsToNothing(r, pool))
 		})
 	}
 }
@@ -116,10 +113,10 @@ func TestWhichWaitsLetAFreeBeTrimmed(t *testing.T) {
 		}, false},
 		"synchronize a stream that follows": {func(r *dt.Rig, _ cu.Stream, e cu.Event) error {
 			return errors.Join(r.StreamWaitEvent(r.S, e, 0), r.StreamSynchronize(r.S))
-		}, false},
+		}, true},
 		"destroy the stream": {func(r *dt.Rig, s cu.Stream, e cu.Event) error {
 			return errors.Join(poll(func() error { return r.EventQuery(e) }), r.StreamDestroy(s))
-		}, false},
+		}, true},
 		"destroy the stream then synchronize an event": {func(r *dt.Rig, s cu.Stream, e cu.Event) error {
 			return errors.Join(r.StreamDestroy(s), r.EventSynchronize(e))
 		}, true},

@@ -139,7 +139,7 @@ func (c call) eventSynchronize(h cu.Event) {
 	}
 	m.wait()
 	e.ctx.device.healthy()
-	c.synchronized(m.covers)
+	c.waitedFor(m)
 }
 
 func (c call) eventElapsedTime(out *float32, from, to cu.Event) {
@@ -171,6 +171,7 @@ func (c call) streamWaitEvent(on cu.Stream, h cu.Event, flags uint32) {
 		}
 	default:
 		c.follow(s, e.mark())
+		c.link(s, e.mark())
 	}
 }
 

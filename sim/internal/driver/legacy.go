@@ -34,7 +34,7 @@ func (c call) ipcOpenMemHandle(out *cu.DevicePtr, handle cu.IPCMemHandle, flags 
 
 func (d *Driver) openLegacy(ctx *context, ticket machine.Ticket, lazyPeer bool) *region {
 	extent, err := d.machine.Redeem(ticket, machine.Plain)
-	check(err, cu.ErrInvalidValue)
+	check(err, cu.ErrInvalidHandle)
 	r := &region{kind: legacyImport, ctx: ctx, store: d.newStore(extent)}
 	undoing(r.store.release, func() {
 		r.device = d.deviceByUUID(extent.Device)

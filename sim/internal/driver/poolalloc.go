@@ -98,21 +98,53 @@ func seenNone(mark) bool { return false }
 
 func seenAll(mark) bool { return true }
 
-// covers reports whether a wait for m is also a wait for another mark.
-func (m mark) covers(other mark) bool {
-	if s := m.stream; s != nil && s == s.ctx.legacy && other.stream.ctx == s.ctx && other.stream.blocking() {
-		return true
-	}
-	return other.stream == m.stream && other.ops <= m.ops
+// A link says that a stream's work from some op on comes after a mark of another stream.
+type link struct {
+	from uint64
+	mark
 }
 
-// trim gives back the blocks whose frees the host has all waited for. An exported pool never does.
+const maxLinks = 64
+
+// link notes that s has waited for an event, in case a free came before it.
+func (d *Driver) link(s *stream, m mark) {
+	if len(d.unsettled) > 0 && m.stream != nil && m.stream != s {
+		s.links = slices.DeleteFunc(s.links, func(l link) bool { return l.stream == m.stream && l.ops <= m.ops })
+		s.links = append(s.links[max(len(s.links)-maxLinks, 0):], link{s.queued, m})
+	}
+}
+
+// waitedFor tells the pools that the host has waited for a mark, and so for all that comes before it.
+func (d *Driver) waitedFor(m mark) {
+	if len(d.unsettled) == 0 || m.stream == nil {
+		return
+	}
+	seen := map[*stream]uint64{}
+	var visit func(mark)
+	visit = func(m mark) {
+		if ops, ok := seen[m.stream]; !ok || ops < m.ops {
+			seen[m.stream] = m.ops
+			for _, l := range m.stream.links {
+				if l.from <= m.ops {
+					visit(l.mark)
+				}
+			}
+		}
+	}
+	visit(m)
+	ctx := m.stream.ctx
+	d.synchronized(func(free mark) bool {
+		return free.ops <= seen[free.stream] || m.stream == ctx.legacy && free.stream.ctx == ctx && free.stream.blocking()
+	})
+}
+
+// trim gives back the blocks whose frees the host has all waited for.
 func (d *Driver) trim(p *pool, keep uint64, seen func(mark) bool) {
 	pending := false
 	p.blocks = slices.DeleteFunc(p.blocks, func(b *block) bool {
 		unsettled, size := b.settle(seen), uint64(len(b.store.data))
 		pending = pending || unsettled
-		if unsettled || b.regions > 0 || p.exported || p.imported || p.reserved.now-size < keep {
+		if unsettled || b.regions > 0 || p.imported || p.reserved.now-size < keep {
 			return false
 		}
 		if p.fd >= 0 {

@@ -36,6 +36,7 @@ type stream struct {
 	queued, done uint64
 	depth        int
 	progress     sync.Cond
+	links        []link
 
 	capture *capture
 	leaves  []*node // what the next captured node depends on

@@ -59,6 +59,7 @@ func (c call) streamDestroy(h cu.Stream) {
 	s := c.stream(h)
 	need(s.handle != 0, cu.ErrInvalidHandle)
 	c.destroyStream(s)
+	c.waitedFor(s.tail()) // as far as it has got
 }
 
 func (d *Driver) destroyStream(s *stream) {
@@ -90,7 +91,7 @@ func (c call) streamSynchronize(h cu.Stream) {
 	m := c.observed(h)
 	m.wait()
 	m.stream.ctx.device.healthy()
-	c.synchronized(m.covers)
+	c.waitedFor(m)
 }
 
 func (c call) streamGetCtx(h cu.Stream, out *cu.Context) { *given(out) = c.stream(h).ctx.handle }

@@ -112,6 +112,10 @@ func (c call) memImport(out *chunkHandle, handle uintptr, by cu.MemAllocationHan
 	*out = c.addChunk(k)
 }
 
+// addressBlock is the unit in which the driver takes addresses from the system.
+// Smaller reservations share such blocks, and their hints are ignored.
+const addressBlock = 32 << 20
+
 func (c call) memAddressReserve(out *cu.DevicePtr, size, align uint64, hint cu.DevicePtr, flags uint64) {
 	c.virtual()
 	given(out)
@@ -119,7 +123,11 @@ func (c call) memAddressReserve(out *cu.DevicePtr, size, align uint64, hint cu.D
 	align = max(align, granularity)
 	addr := uint64(hint)
 	valid(addr%align == 0)
-	if !c.space.TakeAt(addr, size) {
+	large := size >= addressBlock
+	if large {
+		align = max(align, addressBlock)
+	}
+	if !large || addr%align != 0 || !c.space.TakeAt(addr, size) {
 		var ok bool
 		addr, ok = c.space.Take(size, align)
 		need(ok, cu.ErrOutOfMemory)
