@@ -11,6 +11,7 @@ import cugo
 import gopeer
 from cugo import Kind, _dlpack
 from gopeer import BRIEF, WAIT, buffer, crc, element, eventually, pattern
+from simple import call
 
 MIB = 1 << 20
 
@@ -248,3 +249,15 @@ print(conn.recv(timeout=10).meta)
     out, err = process.communicate(timeout=WAIT)
     assert (out.count("GPU-"), out.count("CUDA_VISIBLE_DEVICES"), err) == (3, 3, "")
     assert out.endswith("b'still open'\n")
+
+
+@pytest.mark.parametrize("kind", ["pool", "pinned", "legacy", "fd", "host"])
+def test_allocations_work_after_an_import_is_closed(go, stream, kind):
+    """A mapping that the driver leaves behind fails whoever gets its addresses next."""
+    with go.connect() as conn:
+        go.send(buffer(kind))
+        with conn.recv(stream=stream, timeout=WAIT) as message:
+            assert stream.read(message.buffer.ptr, 4096) == pattern(1, 4096).tobytes()
+    conn.wait_closed(WAIT)
+    for ptr in [call("cuMemAlloc", size * MIB) for size in (4, 32, 32, 128)]:
+        call("cuMemFree", ptr)
