@@ -210,7 +210,8 @@ func (v *Virtual) Alloc(s *core.Stream, size int) (*Buffer, error) {
 }
 
 // Grow returns a new buffer of at least size bytes that starts with b's memory, with no copy. It
-// has b's address if the addresses after b are free. If b is large enough already, it is an alias.
+// has b's address if the driver grants the addresses after b, which is likeliest with sizes that are
+// multiples of 32 MiB. If b is large enough already, it is an alias.
 //
 // b is a whole buffer of this resource. It stays open and unchanged, and the two may be closed in
 // either order.

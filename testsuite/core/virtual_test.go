@@ -35,8 +35,12 @@ func TestVirtualOptions(t *testing.T) {
 			}
 			require.NoError(t, err)
 			assert.Equal(t, opts.Sharing, v.Sharing())
-			b := e.Alloc(v, v.Granularity()+1)
-			assert.Equal(t, 2*v.Granularity(), b.Size())
+			size := 2 * v.Granularity()
+			if opts.AddressHint != 0 {
+				size = 32 * h.MiB // the driver ignores hints for less
+			}
+			b := e.Alloc(v, size-v.Granularity()+1)
+			assert.Equal(t, size, b.Size())
 			assert.Zero(t, int(b.Ptr())%max(opts.Alignment, v.Granularity()))
 			if opts.AddressHint != 0 && !h.OnGPU() { // hardware may ignore it
 				assert.Equal(t, opts.AddressHint, b.Ptr())
