@@ -188,6 +188,9 @@ func TestCloseRacesWithUse(t *testing.T) {
 		if err := e.Dev.Sync(e.Ctx); err != nil {
 			isLost(t, err)
 		}
+		for _, s := range streams {
+			require.NoError(t, s.Close())
+		}
 	}
 }
 

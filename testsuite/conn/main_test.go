@@ -42,11 +42,27 @@ func begin(t *testing.T) *h.Env {
 			me.do("check")
 		})
 	}
-	return h.New(t)
+	return logged(t)
+}
+
+// logged is h.New. On hardware it logs each change of free memory, also one that the baseline's slack hides.
+func logged(t *testing.T) *h.Env {
+	var e *h.Env
+	var before int
+	t.Cleanup(func() {
+		if h.OnGPU() && e != nil {
+			if after := e.FreeMemory(); after != before {
+				t.Logf("free device memory went from %d MiB by %+d", before/h.MiB, (after-before)/h.MiB)
+			}
+		}
+	})
+	e = h.New(t)
+	before = e.FreeMemory()
+	return e
 }
 
 // start runs a role at the other end of a connection.
-func start(t *testing.T, role h.Role, opts ...h.Option) (*ipc.Conn, *h.Child) {
+func start(t testing.TB, role h.Role, opts ...h.Option) (*ipc.Conn, *h.Child) {
 	t.Helper()
 	c, file, err := ipc.Pair()
 	require.NoError(t, err)
