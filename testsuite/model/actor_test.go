@@ -20,6 +20,7 @@ type action struct {
 // actions are what a step can do.
 var actions = map[string]action{
 	"allocate": {8, (*actor).allocate},
+	"churn":    {3, (*actor).churn},
 	"view":     {3, onHandle((*actor).view)},
 	"grow":     {6, onHandle((*actor).grow)},
 	"fill":     {3, onWindow((*actor).fill)},
@@ -145,6 +146,23 @@ func (a *actor) allocate() error {
 		err = errors.Join(err, failed, a.fill(f, window), window.Close())
 	}
 	return errors.Join(err, f.last.Record(a.s))
+}
+
+// churn closes a buffer that a busy stream has yet to read, and asks for one like it on another stream.
+func (a *actor) churn() error {
+	if err := a.allocate(); err != nil {
+		return err
+	}
+	f := take(&a.families, 0)
+	b, err := f.handles[0].view(f.handles[0].window(0))
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(a.stall(), a.read(f, b), b.Close(), f.Close()); err != nil {
+		return err
+	}
+	a.s = pick(a.journals, a.Stream+1).s
+	return a.allocate()
 }
 
 func (a *actor) view(f *family, b handle) error {
