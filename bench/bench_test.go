@@ -52,7 +52,7 @@ func TestAFailedRowStopsNoOther(t *testing.T) {
 	require.Equal(t, "wrong result: the sum is 1, not 2", rows[0].Error)
 	require.NotEmpty(t, rows[1].Error)
 	require.Empty(t, rows[2].Error+rows[3].Error)
-	require.Len(t, rows[3].Figures, 2)
+	require.Len(t, rows[3].Figures, 3)
 	require.Contains(t, rows[3].Notes[0], "no-such-python")
 
 	opts.rowLimit = time.Millisecond

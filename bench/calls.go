@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/cugo/cugo/bench/internal/plainc"
 	"github.com/cugo/cugo/bindings"
@@ -42,6 +43,22 @@ func launchRow(wait bool) func(*trial) {
 			return settled(n, time.Since(start))
 		}}, side{who: plainC, run: func(n int) time.Duration {
 			return settled(n, must(t.c.Launch(t.kernels.AddWords.Handle(), word.Ptr(), wait, n)))
+		}}, side{who: bareCalls, run: func(n int) time.Duration {
+			driver, kernel := must(bindings.Load()).In(t.c.Context), t.kernels.AddWords.Handle()
+			block := &[6]uintptr{uintptr(word.Ptr()), 1, 1} // three values, and their addresses
+			var pinner runtime.Pinner
+			pinner.Pin(block)
+			defer pinner.Unpin()
+			for i := range 3 {
+				block[3+i] = uintptr(unsafe.Pointer(&block[i]))
+			}
+			start := time.Now()
+			for range n {
+				if check(driver.LaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, t.c.Stream, uintptr(unsafe.Pointer(&block[3])), 0)); wait {
+					check(driver.StreamSynchronize(t.c.Stream))
+				}
+			}
+			return settled(n, time.Since(start))
 		}})
 		work := "launch"
 		if wait {
@@ -109,7 +126,15 @@ func recordRow(t *trial) {
 			check(event.Record(t.s))
 		}
 		return time.Since(start)
-	}}, {who: plainC, run: func(n int) time.Duration { return must(t.c.Record(event.Handle(), n)) }}}
+	}}, {who: plainC, run: func(n int) time.Duration {
+		return must(t.c.Record(event.Handle(), n))
+	}}, {who: bareCalls, run: func(n int) time.Duration {
+		driver, handle, start := must(bindings.Load()), event.Handle(), time.Now()
+		for range n {
+			check(driver.EventRecord(handle, t.c.Stream))
+		}
+		return time.Since(start)
+	}}}
 	t.compare(101, n, sides...)
 
 	// A stream that waits for the event must see what a slow stream did before it.
@@ -137,7 +162,15 @@ func allocateRow(cached bool) func(*trial) {
 				check(must(from.Alloc(t.s, mib)).Close())
 			}
 			return time.Since(start)
-		}}, side{who: plainC, run: func(n int) time.Duration { return must(t.c.Allocate(pool.Handle(), mib, 1, n)) }})
+		}}, side{who: plainC, run: func(n int) time.Duration {
+			return must(t.c.Allocate(pool.Handle(), mib, 1, n))
+		}}, side{who: bareCalls, run: func(n int) time.Duration {
+			driver, handle, start := must(bindings.Load()).Relaxed(), pool.Handle(), time.Now()
+			for range n {
+				check(driver.MemFreeAsync(must(driver.MemAllocFromPoolAsync(mib, handle, t.c.Stream)), t.c.Stream))
+			}
+			return time.Since(start)
+		}})
 		if cache, ok := from.(*memory.Cache); ok {
 			expect("the cache's count of misses", cache.Stats().Misses, 1)
 			check(cache.Trim(0))

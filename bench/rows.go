@@ -20,6 +20,12 @@ const (
 	pyTorch  = "PyTorch"
 )
 
+// Sides that show where cugo's time goes.
+const (
+	bareCalls  = "bindings"    // the same driver calls, one cgo call each, and nothing else
+	exportOnly = "export only" // a send's work in the first process's driver
+)
+
 // A row is a piece of work and its target.
 type row struct {
 	name, work string

@@ -61,6 +61,17 @@ func sendRow(size int, cached bool) func(*trial) {
 			t.beside(request{Step: plainC, N: n, Mark: mark}, func() { took = must(t.c.Send(poolOfC.Handle(), size, t.partner.socket, mark, n)) })
 			return took
 		}}}
+		if !cached {
+			sides = append(sides, side{who: exportOnly, run: func(n int) time.Duration {
+				start := time.Now()
+				for range n {
+					b := must(pool.Alloc(t.s, size))
+					must(ipc.ExportBuffer(b))
+					check(b.Close())
+				}
+				return time.Since(start)
+			}})
+		}
 		t.compare(15, t.scaled(100, 3), sides...)
 		for _, s := range sides {
 			mark += 0x01020304

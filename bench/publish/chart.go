@@ -32,7 +32,9 @@ func chart(all []report.Row) string {
 	low, high := -1.0, 1.0
 	for _, r := range rows {
 		for _, f := range r.Figures {
-			low, high = min(low, math.Floor(octaves(r, f))), max(high, math.Ceil(octaves(r, f)))
+			if marks[f.Who] != "" {
+				low, high = min(low, math.Floor(octaves(r, f))), max(high, math.Ceil(octaves(r, f)))
+			}
 		}
 	}
 	x := func(octaves float64) float64 { return left + (right-left)*(octaves-low)/(high-low) }
