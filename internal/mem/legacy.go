@@ -90,33 +90,87 @@ func ownLegacy(handle bindings.IPCMemHandle) *legacyExport {
 	return nil
 }
 
-// LegacyImport is an opened handle. The driver counts the opens of a handle in a context,
-// so each import has its own.
+// legacyOpens has each handle that this process has opened, once for each device. Its lock is held
+// around the driver's calls: an open that overlaps another open or a close can fail with ALREADY_MAPPED.
+var legacyOpens = struct {
+	sync.Mutex
+	all map[legacyKey]*legacyOpen
+}{all: map[legacyKey]*legacyOpen{}}
+
+type legacyKey struct {
+	dev    *gpu.Device
+	handle bindings.IPCMemHandle
+}
+
+type legacyOpen struct {
+	legacyKey
+	base  bindings.DevicePtr
+	size  int // 0 until the driver has told it
+	users int
+}
+
+// openLegacy returns a reference also with an error, if there is a handle to close.
+func openLegacy(key legacyKey) (open *legacyOpen, size int, err error) {
+	legacyOpens.Lock()
+	defer legacyOpens.Unlock()
+	if open = legacyOpens.all[key]; open == nil {
+		base, err := key.dev.Driver().IPCOpenMemHandle(key.handle, uint32(bindings.IPCMemLazyEnablePeerAccess))
+		if err != nil {
+			return nil, 0, ImportFailed(key.dev, "open a legacy handle", err, "the handle is damaged, or its exporter has freed the memory or exited")
+		}
+		open = &legacyOpen{legacyKey: key, base: base}
+		legacyOpens.all[key] = open
+	}
+	if open.users++; open.size == 0 {
+		open.size, err = bytesFrom(key.dev, open.base)
+	}
+	return open, open.size, err
+}
+
+// leave drops a reference, unless it is the last.
+func (o *legacyOpen) leave() bool {
+	legacyOpens.Lock()
+	defer legacyOpens.Unlock()
+	if o.users == 1 {
+		return false
+	}
+	o.users--
+	return true
+}
+
+// close drops a reference that was the last, unless another import has come since.
+func (o *legacyOpen) close() error {
+	legacyOpens.Lock()
+	defer legacyOpens.Unlock()
+	if o.users--; o.users > 0 {
+		return nil
+	}
+	delete(legacyOpens.all, o.legacyKey)
+	return o.dev.Cleanup("close a legacy handle", func() error { return o.dev.Driver().IPCCloseMemHandle(o.base) })
+}
+
+// LegacyImport is the Backing of one import of a handle.
 type LegacyImport struct {
-	base   bindings.DevicePtr // zero for an empty buffer, or a handle of our own
+	open   *legacyOpen // nil for an empty buffer, or a handle of our own
 	closed func()
 }
 
-// ImportLegacy opens a handle, and offers size bytes at its offset. closed
-// is called once the import has been closed in the driver, or has failed.
+// ImportLegacy opens a handle, and offers size bytes at its offset. closed is called once the import
+// has failed, or no longer keeps the handle open.
 func ImportLegacy(d *gpu.Device, h LegacyHandle, size int, closed func()) (*gpu.Alloc, error) {
-	a := new(gpu.Alloc)
+	im := LegacyImport{closed: closed}
+	var base bindings.DevicePtr
 	var have int
 	var err error
-	if h == (LegacyHandle{}) && size == 0 {
-		a.Init(d, 0, 0, gpu.Imported, LegacyImport{closed: closed}, nil)
-	} else if own := ownLegacy(h.Handle); own != nil {
-		have = own.size
-		a.Init(d, own.base+bindings.DevicePtr(h.Offset), size, gpu.Imported, LegacyImport{closed: closed}, nil)
-	} else {
-		base, failed := d.Driver().IPCOpenMemHandle(h.Handle, uint32(bindings.IPCMemLazyEnablePeerAccess))
-		if failed != nil {
-			closed()
-			return nil, ImportFailed(d, "open a legacy handle", failed, "the handle is damaged, or its exporter has freed the memory or exited")
+	if own := ownLegacy(h.Handle); own != nil {
+		base, have = own.base, own.size
+	} else if h != (LegacyHandle{}) || size > 0 {
+		if im.open, have, err = openLegacy(legacyKey{d, h.Handle}); im.open != nil {
+			base = im.open.base
 		}
-		a.Init(d, base+bindings.DevicePtr(h.Offset), size, gpu.Imported, LegacyImport{base, closed}, nil)
-		have, err = bytesFrom(d, base)
 	}
+	a := new(gpu.Alloc)
+	a.Init(d, base+bindings.DevicePtr(h.Offset), size, gpu.Imported, im, nil)
 	if err == nil && h.Offset+size > have {
 		err = gpu.Invalid("the descriptor claims %d bytes at offset %d of an allocation that has %d", size, h.Offset, have)
 	}
@@ -130,13 +184,13 @@ func ImportLegacy(d *gpu.Device, h LegacyHandle, size int, closed func()) (*gpu.
 func (im LegacyImport) Free(a *gpu.Alloc) error {
 	d := a.Device()
 	return a.WhenIdle(func() error {
-		if im.base == 0 {
+		if im.open == nil || im.open.leave() {
 			im.closed()
 			return nil
 		}
 		return d.WhenQuiet(func() error {
 			defer im.closed()
-			return d.Cleanup("close a legacy handle", func() error { return d.Driver().IPCCloseMemHandle(im.base) })
+			return im.open.close()
 		})
 	})
 }

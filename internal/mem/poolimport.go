@@ -151,7 +151,13 @@ func (p *Pool) dropLocked() error {
 	}
 	delete(poolsByID, p.id)
 	delete(poolsByHandle, p.handle)
-	return p.destroyLocked()
+	var err error
+	if p.verified && OnHost(p.location) { // its own device has only a grant, like the others
+		err = p.dev.Cleanup("revoke a host pool", func() error {
+			return p.dev.Driver().MemPoolSetAccess(p.handle, []bindings.MemAccessDesc{accessFor(p.dev.Ordinal(), bindings.MemAccessFlagsProtNone)})
+		})
+	}
+	return errors.Join(err, p.destroyLocked())
 }
 
 // PoolImport is an imported pointer. It is the Backing of each import of it.
@@ -214,7 +220,13 @@ func (p *Pool) importLocked(data bindings.MemPoolPtrExportData) (*PoolImport, er
 // measure learns the real size, and on the pool's first pointer checks its claimed location.
 func (im *PoolImport) measure() (err error) {
 	p := im.pool
-	if im.size, err = bytesFrom(p.dev, im.ptr); err != nil || p.verified {
+	im.size, err = bytesFrom(p.dev, im.ptr)
+	if errors.Is(err, bindings.ErrNotFound) && !p.verified && !OnHost(p.location) {
+		// The driver does not know a pointer that the device has no access to.
+		return gpu.Invalid("the descriptor says that the pool is on device %d, which cannot reach its memory (%w); "+
+			"it is a pinned pool, or another device's", p.dev.Ordinal(), err)
+	}
+	if err != nil || p.verified {
 		return err
 	}
 	info, err := Inspect(p.dev, im.ptr)

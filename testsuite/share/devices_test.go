@@ -147,8 +147,8 @@ func TestPeersDoNotOutliveAnImportedPool(t *testing.T) {
 	require.NoError(t, imported.SetPeers(e.Devs...))
 	require.Empty(t, h.Must(first.Peers())(t))
 	closeAll(t, imported)
-	next := importOwn(t, second)
-	require.Empty(t, h.Must(next.Peers())(t), "a new pool inherits the access of the last that was destroyed")
+	require.Empty(t, h.Must(e.Pool(shareable).Peers())(t), "a new pool inherits the access of the last that was destroyed")
+	importOwn(t, second)
 
 	d := h.Own(ipc.ExportPool(second))(t)
 	info := d.Info()

@@ -1,6 +1,7 @@
 package share
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -21,6 +22,9 @@ var legacyImporter = h.NewRole("legacy importer", func(t *testing.T, parent *h.P
 	importsAreCounted(t, e, names.View.Import, 1, viewAt)
 
 	d := names.Whole
+	if made := calls(func() { closeAll(t, h.Must(d.Import())(t), h.Must(names.View.Import())(t)); e.Sync() }); made != nil {
+		require.Equal(t, []int{1, 1}, []int{made["cuIpcOpenMemHandle"], made["cuIpcCloseMemHandle"]})
+	}
 	for _, wrong := range []ipc.LegacyDescriptor{
 		{Device: d.Device, Handle: d.Handle, Size: d.Size + 1},
 		{Device: d.Device, Handle: d.Handle, Offset: 1, Size: d.Size},
@@ -116,4 +120,36 @@ func TestEmptyPlainBufferIsShared(t *testing.T) {
 	b := e.Alloc(memory.Plain(), 0)
 	require.Equal(t, ipc.ViaLegacy, h.Must(ipc.TransportOf(b))(t))
 	require.Zero(t, h.Own(h.Must(ipc.ExportLegacy(b))(t).Import())(t).Size())
+}
+
+var churner = h.NewRole("churner", func(t *testing.T, parent *h.Parent) {
+	e := begin(t)
+	var names []ipc.LegacyDescriptor
+	parent.Recv(&names)
+	closeAll(t, h.Must(names[0].Import())(t))
+	warmedUp(e)
+	resources := []memory.Resource{memory.Plain(), e.Pool(memory.PoolOptions{}), virtual(t, e, memory.VirtualOptions{})}
+	h.Together(t, 2*len(names)+len(resources), func(i int) error {
+		next := func() (*memory.Buffer, error) { return resources[i].Alloc(e.S, 4*h.MiB) }
+		if i >= len(resources) {
+			next = names[i%len(names)].Import
+		}
+		for range 100 {
+			b, err := next()
+			if err = errors.Join(err, b.Close()); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+})
+
+func TestLegacyImportsOverlapEachOtherAndAllocations(t *testing.T) {
+	e := begin(t)
+	var names []ipc.LegacyDescriptor
+	for _, size := range []int{4 * h.MiB, 4 * h.MiB, h.KiB, h.KiB} {
+		names = append(names, h.Must(ipc.ExportLegacy(filled(e, memory.Plain(), size, 1)))(t))
+	}
+	warmedUp(e)
+	churner.Start(t).Send(names)
 }

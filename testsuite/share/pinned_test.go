@@ -49,6 +49,11 @@ var pinnedImporter = h.NewRole("pinned importer", func(t *testing.T, parent *h.P
 		closeAll(t, b, pool)
 		warmedUp(e)
 	}
+
+	// These take the addresses that the pool had, which fails if the driver has left them mapped.
+	for i := range 64 {
+		e.Alloc(memory.Plain(), (2+30*(i%2))*h.MiB)
+	}
 })
 
 func sharePinnedPool(t *testing.T) {

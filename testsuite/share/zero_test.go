@@ -115,6 +115,7 @@ func TestNilAndZeroArguments(t *testing.T) {
 	}
 	for _, d := range []ipc.Descriptor{
 		nil, (*ipc.PoolDescriptor)(nil), new(ipc.PoolDescriptor), (*ipc.FDDescriptor)(nil), new(ipc.FDDescriptor),
+		(*ipc.BufferDescriptor)(nil), (*ipc.EventDescriptor)(nil), (*ipc.FabricDescriptor)(nil), (*ipc.LegacyDescriptor)(nil),
 	} {
 		errs = append(errs, c.SendMessage(e.Ctx, nil, ipc.Outgoing{Descriptors: []ipc.Descriptor{mapped, d}}))
 	}
