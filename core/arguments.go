@@ -60,13 +60,33 @@ func (b *argBlock) attributes(cfg LaunchConfig) []bindings.LaunchAttribute {
 // of any other value. Package reflect would move every argument to the heap.
 func dataOf(arg *any) unsafe.Pointer { return (*[2]unsafe.Pointer)(unsafe.Pointer(arg))[1] }
 
+// packNumber is a short cut for the commonest types, when they fit.
+func packNumber(value []byte, arg *any) bool {
+	switch (*arg).(type) {
+	case int32, uint32, float32:
+		if len(value) == 4 {
+			*(*[4]byte)(value) = *(*[4]byte)(dataOf(arg))
+			return true
+		}
+	case int64, uint64, float64:
+		if len(value) == 8 {
+			*(*[8]byte)(value) = *(*[8]byte)(dataOf(arg))
+			return true
+		}
+	}
+	return false
+}
+
 func (k *Kernel) pack(b *argBlock, s *gpu.Stream, args []any) error {
 	if len(args) != len(k.params) {
 		return gpu.Invalid("launch %s: it takes %d arguments, not %d", k.name, len(k.params), len(args))
 	}
 	for i := range args {
-		t, value := reflect.TypeOf(args[i]), b.values[i]
-		switch {
+		value := b.values[i]
+		if packNumber(value, &args[i]) {
+			continue
+		}
+		switch t := reflect.TypeOf(args[i]); {
 		case t == nil:
 			return gpu.Invalid("launch %s: argument %d is nil; pass uintptr(0) for a null pointer", k.name, i+1)
 		case t == gpu.BufferType:

@@ -65,20 +65,32 @@ func (k *Kernel) Launch(s *Stream, cfg LaunchConfig, args ...any) error {
 		return err
 	}
 	defer stream.Leave()
+	if err := k.checkLaunch(dev, stream, &cfg); err != nil {
+		return err
+	}
+	block := k.block()
+	defer k.recycle(block)
+	return k.launch(block, stream, &cfg, args)
+}
+
+// checkLaunch and launch are apart from Launch to keep its returns few: with more, the compiler
+// does not inline its deferred calls.
+func (k *Kernel) checkLaunch(dev *gpu.Device, stream *gpu.Stream, cfg *LaunchConfig) error {
 	if stream.Device() != dev {
 		return gpu.Errorf(ErrWrongDevice, "kernel %s is on device %d and the stream on device %d", k.name, dev.Ordinal(), stream.Device().Ordinal())
 	}
 	if !cfg.Grid.valid() || !cfg.Block.valid() || cfg.Cluster != (Dim{}) && !cfg.Cluster.valid() {
-		return gpu.Invalid("launch %s: %+v is not a launch: Grid and Block need a positive X, and no extent may be negative or above %d", k.name, cfg, maxDim)
+		return gpu.Invalid("launch %s: %+v is not a launch: Grid and Block need a positive X, and no extent may be negative or above %d", k.name, *cfg, maxDim)
 	}
 	if cfg.SharedBytes != 0 {
-		if err := k.allowShared(cfg.SharedBytes); err != nil {
-			return err
-		}
+		return k.allowShared(cfg.SharedBytes)
 	}
-	block := k.block()
-	defer k.recycle(block)
-	if err := k.pack(block, stream, args); err != nil {
+	return nil
+}
+
+func (k *Kernel) launch(block *argBlock, stream *gpu.Stream, cfg *LaunchConfig, args []any) error {
+	dev, err := stream.Device(), k.pack(block, stream, args)
+	if err != nil {
 		return err
 	}
 	if capture := stream.Capture(); capture != nil {
@@ -89,7 +101,7 @@ func (k *Kernel) Launch(s *Stream, cfg LaunchConfig, args ...any) error {
 	if cfg.Cluster == (Dim{}) && !cfg.Cooperative {
 		err = dev.Queue().LaunchKernel(k.handle, gx, gy, gz, bx, by, bz, uint32(cfg.SharedBytes), stream.Handle(), block.table(), 0)
 	} else {
-		attrs := block.attributes(cfg)
+		attrs := block.attributes(*cfg)
 		err = dev.Queue().LaunchKernelEx(bindings.LaunchConfig{
 			GridDimX: gx, GridDimY: gy, GridDimZ: gz, BlockDimX: bx, BlockDimY: by, BlockDimZ: bz,
 			SharedMemBytes: uint32(cfg.SharedBytes), HStream: stream.Handle(),
@@ -97,7 +109,7 @@ func (k *Kernel) Launch(s *Stream, cfg LaunchConfig, args ...any) error {
 		}, k.handle, block.table(), 0)
 	}
 	if err != nil {
-		return explainLaunch(dev.Wrap("launch "+k.name, err), cfg)
+		return explainLaunch(dev.Wrap("launch "+k.name, err), *cfg)
 	}
 	return nil
 }

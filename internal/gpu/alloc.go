@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/cugo/cugo/bindings"
 )
@@ -71,13 +72,12 @@ type Pin interface {
 	Recall() error
 }
 
-// Init sets up a record with one reference. home may be nil.
+// Init sets up a new record with one reference. home may be nil.
 func (a *Alloc) Init(d *Device, ptr bindings.DevicePtr, size int, traits Traits, backing Backing, home *Stream) {
 	a.dev, a.ptr, a.size, a.traits, a.backing = d, ptr, size, traits, backing
-	a.refs.Store(1)
-	if home != nil {
-		a.home.Store(home)
-	}
+	// No other goroutine has the record yet, and an atomic store costs as much as a lock.
+	*(*int32)(unsafe.Pointer(&a.refs)) = 1
+	*(**Stream)(unsafe.Pointer(&a.home)) = home
 }
 
 // InitOver is Init for a record that stands for parent's memory. The caller keeps
@@ -319,8 +319,12 @@ func (a *Alloc) FreeInOrder() (bool, error) {
 	if s == nil || s.dev != a.dev || a.traits&(Host|Managed) != 0 || s.EnterLive("free") != nil {
 		return false, nil
 	}
-	defer s.Leave()
-	return true, a.dev.Cleanup("free memory", func() error { return a.dev.relaxed.MemFreeAsync(a.ptr, s.handle) })
+	err := s.Ordered().MemFreeAsync(a.ptr, s.handle)
+	if err != nil {
+		err = a.dev.retryCleanup("free memory", err, func() error { return s.Ordered().MemFreeAsync(a.ptr, s.handle) })
+	}
+	s.Leave()
+	return true, err
 }
 
 // Reach refuses memory that kernels of d cannot address.

@@ -37,7 +37,7 @@ func NewBuffer(d *Device, ptr bindings.DevicePtr, size int, traits Traits, backi
 		Alloc
 	})
 	both.Init(d, ptr, size, traits, backing, home)
-	both.Buffer = Buffer{alloc: &both.Alloc, size: size}
+	both.Buffer.alloc, both.Buffer.size = &both.Alloc, size
 	Track(&both.Buffer, "buffer")
 	return &both.Buffer
 }

@@ -23,6 +23,7 @@ type Device struct {
 	bare    bindings.Driver // no context: for calls that take theirs from a stream
 	strict  bindings.Driver // in the context: for work that a capture records
 	relaxed bindings.Driver // in the context, and harmless to any capture
+	ordered bindings.Driver // bare, and harmless to any capture
 
 	// house is always idle. It takes the frees of memory that no stream uses any more.
 	house bindings.Stream
@@ -53,7 +54,7 @@ func newDevice(driver bindings.Driver, version, ordinal int) (*Device, error) {
 		return nil, Wrap("make a device's context", err)
 	}
 	d.strict = driver.In(d.context)
-	d.relaxed = d.strict.Relaxed()
+	d.relaxed, d.ordered = d.strict.Relaxed(), driver.Relaxed()
 	if d.house, err = d.relaxed.StreamCreate(uint32(bindings.StreamNonBlocking)); err != nil {
 		return nil, errors.Join(Wrap("make a stream", err), Wrap("release a context", driver.DevicePrimaryCtxRelease(d.handle)))
 	}

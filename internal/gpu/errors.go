@@ -107,7 +107,11 @@ func (d *Device) Wrap(op string, err error) error {
 // a failure is retried once; it is reported either way. A lost or shut-down
 // driver has nothing left to give back, which is no failure.
 func (d *Device) Cleanup(op string, call func() error) error {
-	err := call()
+	return d.retryCleanup(op, call(), call)
+}
+
+// retryCleanup is Cleanup after the first call, which gave err.
+func (d *Device) retryCleanup(op string, err error, call func() error) error {
 	if err == nil || errors.Is(err, bindings.ErrDeinitialized) {
 		return nil
 	}

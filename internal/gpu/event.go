@@ -16,6 +16,7 @@ type Event struct {
 	handle bindings.Event
 	timing bool
 	last   atomic.Pointer[recording] // nil before the first Record
+	home   atomic.Pointer[Stream]    // the first plain stream that it was recorded on
 }
 
 // recording is what an event knows of the stream that it was recorded on.
@@ -78,7 +79,19 @@ func (e *Event) leave() {
 	}
 }
 
-func (e *Event) dispose() error { return e.dev.destroyEvent(e.handle) }
+func (e *Event) dispose() error {
+	destroy := func() error { return e.dev.destroyEvent(e.handle) }
+	home := e.home.Load()
+	if home == nil || !home.gate.hasLoner() {
+		return destroy()
+	}
+	// That may be a Record which found the event open.
+	e.dev.poller.add(e, &watch{
+		poll: func() (bool, error) { return !home.gate.hasLoner(), nil },
+		done: func(error) { e.dev.Later(destroy) },
+	})
+	return nil
+}
 
 // Close gives the event back. Waits that are queued or under way still end.
 func (e *Event) Close() error {
@@ -89,7 +102,31 @@ func (e *Event) Close() error {
 }
 
 // Record moves the event to the end of s.
+//
+// Two gates would cost a quarter of the driver's own time. So on its home stream, the event is kept by
+// that stream's gate alone: either Record sees the event shut, or dispose sees Record inside.
 func (e *Event) Record(s *Stream) error {
+	if e == nil || s == nil || e.home.Load() != s || !s.gate.enterAlone() {
+		return e.record(s)
+	}
+	plain := !e.gate.IsShut() && e.last.Load() == &plainRecording && s.deps.Load() == nil && e.dev.lost.Load() == nil
+	var status error
+	if plain {
+		status = e.dev.bare.EventRecord(e.handle, s.handle)
+	}
+	if s.gate.leaveAlone() {
+		s.dev.Later(s.dispose)
+	}
+	switch {
+	case !plain:
+		return e.record(s)
+	case status != nil:
+		return e.dev.Wrap("record an event", status)
+	}
+	return nil
+}
+
+func (e *Event) record(s *Stream) error {
 	if err := e.enter(); err != nil {
 		return err
 	}
@@ -107,6 +144,9 @@ func (e *Event) Record(s *Stream) error {
 	}
 	if err := driver.EventRecord(e.handle, s.handle); err != nil {
 		return e.dev.Wrap("record an event", err)
+	}
+	if s.capture == nil && !s.foreign && e.home.Load() == nil {
+		e.home.CompareAndSwap(nil, s)
 	}
 	now := recording{s.capture, s.deps.Load()}
 	if last := e.last.Load(); last == nil || *last != now {

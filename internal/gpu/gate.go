@@ -9,7 +9,10 @@ import (
 // handle; whoever leaves a shut gate last disposes of the handle.
 type Gate struct{ state atomic.Int32 }
 
-const shut = 1 << 30
+const (
+	shut  = 1 << 30
+	alone = 1 << 29
+)
 
 // Enter reports whether the gate is open. If so, Leave must follow.
 func (g *Gate) Enter() bool {
@@ -23,6 +26,14 @@ func (g *Gate) Enter() bool {
 		}
 	}
 }
+
+// enterAlone is an Enter that fails unless the gate is empty, and that others can see through
+// hasLoner. They may still enter.
+func (g *Gate) enterAlone() bool { return g.state.CompareAndSwap(0, alone) }
+
+func (g *Gate) leaveAlone() (last bool) { return g.state.Add(-alone) == shut }
+
+func (g *Gate) hasLoner() bool { return g.state.Load()&alone != 0 }
 
 // Hold enters once more, for a caller that is inside already.
 func (g *Gate) Hold() { g.state.Add(1) }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/cugo/cugo/bindings"
 )
 
 // These tests make no cgo call, because each one looks like a lock to the race detector.
@@ -183,4 +185,28 @@ func TestExportIsMadeOnceItSucceeds(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, 2, v)
 	}
+}
+
+func TestEventOutlivesARecordOnItsHomeStream(t *testing.T) {
+	d := new(Device) // with no driver, so a destroy shows as an error
+	s := &Stream{dev: d}
+	open := func() *Event {
+		e := &Event{dev: d}
+		e.home.Store(s)
+		return e
+	}
+	require.ErrorIs(t, open().Close(), bindings.ErrNoDriver)
+
+	destroyed := make(chan error, 1)
+	SetWarningHandler(func(err error) { destroyed <- err })
+	defer SetWarningHandler(nil)
+	e := open()
+	require.True(t, s.gate.enterAlone())
+	require.NoError(t, e.Close())
+	require.NoError(t, d.settle(t.Context()))
+	require.Empty(t, destroyed)
+	require.False(t, s.gate.leaveAlone())
+	require.ErrorIs(t, <-destroyed, bindings.ErrNoDriver)
+	require.ErrorIs(t, e.Record(s), ErrClosed)
+	require.False(t, s.gate.occupied())
 }

@@ -44,6 +44,7 @@ type poller struct {
 	stirred atomic.Bool // a watch was added
 	sweep   atomic.Bool // a watch was abandoned
 	passing sync.Mutex
+	keys    []any // pass's own, kept to spare an allocation
 }
 
 func (p *poller) add(key any, w *watch) {
@@ -98,12 +99,13 @@ func (p *poller) pass() (progress bool) {
 		p.dropAbandoned()
 	}
 	p.mu.Lock()
-	keys := make([]any, 0, len(p.queues))
+	p.keys = p.keys[:0]
 	for key := range p.queues {
-		keys = append(keys, key)
+		p.keys = append(p.keys, key)
 	}
 	p.mu.Unlock()
-	for _, key := range keys {
+	defer clear(p.keys)
+	for _, key := range p.keys {
 		for w := p.head(key, false); w != nil; w = p.head(key, true) {
 			ok, err := w.poll()
 			if !ok && (err == nil || w.patient && !errors.Is(err, ErrContextLost)) {

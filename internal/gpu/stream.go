@@ -82,6 +82,14 @@ func (s *Stream) Device() *Device { return s.dev }
 // Handle is valid between Enter and Leave.
 func (s *Stream) Handle() bindings.Stream { return s.handle }
 
+// Ordered allocates and frees in the stream's order. Those calls take their context from the stream.
+func (s *Stream) Ordered() *bindings.Driver {
+	if s.foreign {
+		return &s.dev.relaxed // a default stream is that of the current context
+	}
+	return &s.dev.ordered
+}
+
 // IsClosed reports whether Close has been called.
 func (s *Stream) IsClosed() bool { return s.gate.IsShut() }
 
@@ -111,6 +119,13 @@ func (s *Stream) Leave() {
 
 // EnterLive is Enter for an operation that a graph cannot record.
 func (s *Stream) EnterLive(op string) error {
+	if s != nil && s.dev != nil && s.capture == nil && !s.foreign && s.dev.lost.Load() == nil && s.gate.Enter() {
+		return nil
+	}
+	return s.enterLive(op)
+}
+
+func (s *Stream) enterLive(op string) error {
 	if err := s.Enter(); err != nil {
 		return err
 	}

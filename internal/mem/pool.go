@@ -174,7 +174,7 @@ func (p *Pool) Alloc(s *gpu.Stream, size int) (*gpu.Buffer, error) {
 	}
 	d := s.Device()
 	ptr, err := Allocate(d, "from a pool", size, func() (bindings.DevicePtr, error) {
-		return d.Driver().MemAllocFromPoolAsync(uint64(size), p.handle, s.Handle())
+		return s.Ordered().MemAllocFromPoolAsync(uint64(size), p.handle, s.Handle())
 	})
 	if err != nil {
 		p.Leave()

@@ -22,6 +22,7 @@ const (
 	slotSize    = 256 << 10
 	slotCount   = 16
 	largeCopy   = 4 << 20
+	leastPiece  = 128 << 10
 	chunkSize   = 2 << 20
 	laneCount   = 8
 )
@@ -191,7 +192,10 @@ func newLanes(d *gpu.Device) (chan *lane, error) {
 
 // transferIdle copies memory that no queued work is ordered against.
 func (st *stager) transferIdle(ctx context.Context, d *gpu.Device, ptr bindings.DevicePtr, data []byte, upload bool) error {
-	large := len(data) >= largeCopy
+	// Below largeCopy, staging beats the driver only by using several processors.
+	piece := min(max(len(data)/(2*laneCount)&^(leastPiece-1), leastPiece), chunkSize)
+	lanes := min(laneCount, runtime.GOMAXPROCS(0), len(data)/(2*piece))
+	large := len(data) >= largeCopy || lanes >= 4
 	if err := st.prepare(d, large); err != nil {
 		return err
 	}
@@ -207,9 +211,9 @@ func (st *stager) transferIdle(ctx context.Context, d *gpu.Device, ptr bindings.
 		defer pinner.Unpin()
 		return st.finish(d, first, queueCopy(d, first.stream, ptr, unsafe.Pointer(&data[0]), len(data), upload))
 	}
-	job := &stagedCopy{ctx: ctx, dev: d, ptr: ptr, data: data, upload: upload}
+	job := &stagedCopy{ctx: ctx, dev: d, ptr: ptr, data: data, piece: piece, upload: upload}
 	var helpers sync.WaitGroup
-	errs := make([]error, min(laneCount, runtime.GOMAXPROCS(0), len(data)/chunkSize))
+	errs := make([]error, lanes)
 	for i := 1; i < len(errs); i++ {
 		select {
 		case l := <-st.lanes:
@@ -243,6 +247,7 @@ type stagedCopy struct {
 	dev    *gpu.Device
 	ptr    bindings.DevicePtr
 	data   []byte
+	piece  int // bytes, at most a chunk
 	upload bool
 	next   atomic.Int64
 }
@@ -269,7 +274,7 @@ func (c *stagedCopy) run(l *lane, base uintptr) error {
 		if err := settle(side, chunk); err != nil {
 			return err
 		}
-		offset := int(c.next.Add(chunkSize) - chunkSize)
+		offset := int(c.next.Add(int64(c.piece))) - c.piece
 		if offset >= len(c.data) {
 			if pending[side^1] == nil {
 				return nil
@@ -279,7 +284,7 @@ func (c *stagedCopy) run(l *lane, base uintptr) error {
 		if c.ctx.Err() != nil {
 			return gpu.Cancelled(c.ctx)
 		}
-		piece := c.data[offset:min(offset+chunkSize, len(c.data))]
+		piece := c.data[offset:min(offset+c.piece, len(c.data))]
 		if c.upload {
 			move(piece, chunk, true)
 		}
