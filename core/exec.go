@@ -84,7 +84,8 @@ func (e *GraphExec) Handle() bindings.GraphExec {
 	return e.handle
 }
 
-// Launch queues the graph's work on s (cuGraphLaunch).
+// Launch queues the graph's work on s (cuGraphLaunch). It waits only if a stream that has been
+// closed still uses memory that the last launch left allocated.
 func (e *GraphExec) Launch(s *Stream) error {
 	const op = "launch a graph"
 	return e.on(s.impl(), op, func() error {

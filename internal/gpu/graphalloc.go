@@ -72,8 +72,7 @@ func (g *graphAlloc) freeLive() error {
 	}
 	a := g.alloc
 	if done, err := a.FreeInOrder(); done {
-		g.live = false
-		a.ForgetStreams()
+		g.live = false // its stream stays noted, because the next launch must come after the free
 		return err
 	}
 	streams, err := busy(a.Streams())
@@ -89,35 +88,34 @@ func (g *graphAlloc) freeLive() error {
 	}))
 }
 
-// orderAfterUsers makes s wait for every other stream that used the live memory.
-func (g *graphAlloc) orderAfterUsers(s *Stream) error {
+// orderAfterUsers makes s wait for every other stream that uses or frees the last launch's memory.
+// It stops at one that is closed and still busy, and returns it.
+func (g *graphAlloc) orderAfterUsers(s *Stream) (closed *Stream, err error) {
 	if g.alloc.SoleStream() == s {
-		return nil
+		return nil, nil
 	}
 	streams, err := busy(g.alloc.Streams())
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, user := range streams {
-		if err := s.WaitStream(user); errors.Is(err, ErrClosed) {
-			return Invalid("a closed stream still works on memory of the graph's last launch; wait for the device first")
+		if err := s.WaitStream(user); errors.Is(err, ErrClosed) && !s.IsClosed() {
+			return user, nil
 		} else if err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	return nil, nil
 }
 
-// freeBefore frees live memory on s, behind every stream that used it.
-func (g *graphAlloc) freeBefore(s *Stream) error {
+// freeOn frees live memory on s, which comes after every stream that used it.
+func (g *graphAlloc) freeOn(s *Stream) error {
 	a := g.alloc
-	if err := g.orderAfterUsers(s); err != nil {
-		return err
-	}
 	if err := a.dev.relaxed.MemFreeAsync(a.ptr, s.handle); err != nil {
 		return a.dev.Wrap("free memory", err)
 	}
 	g.live = false
 	a.ForgetStreams()
+	a.addStream(s)
 	return nil
 }

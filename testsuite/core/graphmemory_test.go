@@ -129,3 +129,50 @@ func TestGraphMemoryStatsAndTrim(t *testing.T) {
 	require.NoError(t, graphs.ResetPeaks())
 	assert.Zero(t, stats())
 }
+
+// A graph has the same memory at each launch, so the next launch must wait for whatever still reads the last one's.
+func TestLaunchWaitsForTheReadersOfItsLastMemory(t *testing.T) {
+	for _, closeStream := range []bool{false, true} {
+		t.Run(fmt.Sprint("reader closed: ", closeStream), func(t *testing.T) {
+			e := h.New(t)
+			graphs := h.Must(memory.NewGraphMemory(e.Dev))(t)
+			var b *memory.Buffer
+			g := h.Own(e.Dev.Capture(func(s *core.Stream) error {
+				b = h.Own(graphs.Alloc(s, h.KiB))(t)
+				e.Fill(s, b, 1)
+				return nil
+			}))(t)
+			exec, reader := h.Own(g.Instantiate(core.InstantiateOptions{}))(t), e.Stream()
+			require.NoError(t, exec.Launch(reader))
+			e.Add(reader, b, 5)
+			require.NoError(t, reader.Sync(e.Ctx))
+			open := e.Hold(reader)
+			wrong := e.Verify(reader, b, 1, 5)
+			require.NoError(t, b.Close())
+			if closeStream {
+				require.NoError(t, reader.Close())
+			}
+			defer time.AfterFunc(20*time.Millisecond, open).Stop()
+			require.NoError(t, exec.Launch(e.S))
+			e.Sync()
+			assert.Zero(t, wrong())
+		})
+	}
+}
+
+func TestLaunchAfterOneOnAStreamThatIsClosed(t *testing.T) {
+	e := h.New(t)
+	graphs := h.Must(memory.NewGraphMemory(e.Dev))(t)
+	var b *memory.Buffer
+	g := h.Own(e.Dev.Capture(func(s *core.Stream) error {
+		b = h.Own(graphs.Alloc(s, h.KiB))(t)
+		e.Fill(s, b, 1)
+		return nil
+	}))(t)
+	exec, first := h.Own(g.Instantiate(core.InstantiateOptions{AutoFree: true}))(t), e.Stream()
+	open := e.Hold(first)
+	require.NoError(t, errors.Join(exec.Launch(first), e.S.WaitStream(first), first.Close()))
+	defer time.AfterFunc(20*time.Millisecond, open).Stop()
+	require.NoError(t, exec.Launch(e.S))
+	e.Check(e.S, b, 1, 0)
+}
