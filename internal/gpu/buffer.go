@@ -37,7 +37,7 @@ func NewBuffer(d *Device, ptr bindings.DevicePtr, size int, traits Traits, backi
 		Alloc
 	})
 	both.Init(d, ptr, size, traits, backing, home)
-	both.Buffer.alloc, both.Buffer.size = &both.Alloc, size
+	both.alloc, both.Buffer.size = &both.Alloc, size
 	Track(&both.Buffer, "buffer")
 	return &both.Buffer
 }
