@@ -7,6 +7,7 @@ import (
 	"sync"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -34,12 +35,16 @@ type Socket struct {
 	buffer  []byte
 	control []byte
 	readErr error
+	vector  unix.Iovec
+	header  unix.Msghdr
+	poll    func(fd uintptr) // made once, because a waiter calls it in a loop
 
 	writing  sync.Mutex
 	queue    []Segment
 	backlog  int
 	flushing chan struct{} // not nil while a goroutine writes; closed when it ends
 	broken   bool
+	flush    func(fd uintptr)
 }
 
 func closeFDs(fds ...int) {
@@ -66,10 +71,12 @@ func NewSocket(conn *net.UnixConn, handle func(Frame) error) (*Socket, error) {
 	if err = errors.Join(err, conn.SetDeadline(time.Time{})); err != nil {
 		return nil, err
 	}
-	return &Socket{
+	s := &Socket{
 		conn: conn, raw: raw, handle: handle, parser: Parser{Close: closeFDs},
 		buffer: make([]byte, readSize), control: make([]byte, unix.CmsgSpace(4*maxBatch)+unix.CmsgSpace(unix.SizeofUcred)),
-	}, nil
+	}
+	s.poll, s.flush = func(fd uintptr) { s.read(int(fd)) }, func(fd uintptr) { s.write(int(fd)) }
+	return s, nil
 }
 
 // Run reads until the socket ends. It returns io.EOF, a Violation, or the socket's error.
@@ -99,7 +106,7 @@ func (s *Socket) Poll() {
 	if s.readErr != nil {
 		return
 	}
-	_ = s.raw.Control(func(fd uintptr) { s.read(int(fd)) }) // Run reports a closed socket
+	_ = s.raw.Control(s.poll) // Run reports a closed socket
 	if s.readErr != nil {
 		_ = s.conn.SetReadDeadline(time.Unix(1, 0)) // wakes Run
 	}
@@ -110,7 +117,7 @@ func (s *Socket) read(fd int) bool {
 	if s.readErr != nil {
 		return false
 	}
-	n, controls, flags, _, err := unix.Recvmsg(fd, s.buffer, s.control, unix.MSG_DONTWAIT|unix.MSG_CMSG_CLOEXEC)
+	n, err := s.receive(fd)
 	switch {
 	case errors.Is(err, unix.EAGAIN):
 		return false
@@ -122,13 +129,25 @@ func (s *Socket) read(fd int) bool {
 	case n == 0:
 		s.readErr = io.EOF
 	default:
-		if err := s.parser.Feed(s.buffer[:n], rights(s.control[:controls]), flags&unix.MSG_CTRUNC != 0, s.handle); err != nil {
+		if err := s.parser.Feed(s.buffer[:n], rights(s.control[:s.header.Controllen]), s.header.Flags&unix.MSG_CTRUNC != 0, s.handle); err != nil {
 			s.readErr = Violation{err}
 		} else if s.overflowing() {
 			s.readErr = Violation{errors.New("it writes and does not read")}
 		}
 	}
 	return s.readErr == nil
+}
+
+// receive is unix.Recvmsg without its heap allocations.
+func (s *Socket) receive(fd int) (int, error) {
+	s.vector.Base, s.header = &s.buffer[0], unix.Msghdr{Iov: &s.vector, Iovlen: 1, Control: &s.control[0]}
+	s.vector.SetLen(len(s.buffer))
+	s.header.SetControllen(len(s.control))
+	n, _, errno := unix.Syscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&s.header)), unix.MSG_DONTWAIT|unix.MSG_CMSG_CLOEXEC)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
 }
 
 func rights(control []byte) (fds []int) {
@@ -169,7 +188,7 @@ func (s *Socket) Flush() <-chan struct{} {
 	if s.flushing != nil || len(s.queue) == 0 {
 		return s.flushing
 	}
-	if s.raw.Control(func(fd uintptr) { s.write(int(fd)) }) != nil {
+	if s.raw.Control(s.flush) != nil {
 		s.discard()
 	}
 	if len(s.queue) > 0 {
