@@ -1,10 +1,12 @@
 package ipc
 
 import (
+	"errors"
 	"reflect"
 	"slices"
 	"sync"
 
+	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
 	"github.com/cugo/cugo/internal/gpu"
@@ -142,7 +144,7 @@ const (
 func TransportOf(b *memory.Buffer) (via Transport, err error) {
 	err = withRoot(b, func(_ *gpu.Buffer, root *gpu.Alloc) error {
 		if via, err = transport(root); via == ViaLegacy && root.Traits()&gpu.Imported == 0 {
-			_, err = mem.ExportLegacy(root) // only the driver knows what a wrapped pointer is
+			_, err = mem.ExportLegacy(root) // not every platform has these handles
 		}
 		return err
 	})
@@ -168,7 +170,11 @@ func transport(root *gpu.Alloc) (Transport, error) {
 		return "", gpu.Invalid("the virtual memory is not shareable; allocate it with a Sharing other than memory.ShareNone")
 	case mem.LegacyImport:
 		return ViaLegacy, nil
-	case mem.Plain, mem.Foreign, gpu.Nothing: // the last is an empty buffer
+	case mem.Foreign:
+		if root.Traits()&(gpu.Host|gpu.Managed) == 0 {
+			return foreignTransport(root)
+		}
+	case mem.Plain, gpu.Nothing: // the last is an empty buffer
 		if root.Traits()&gpu.Imported != 0 {
 			return ViaPool, nil
 		}
@@ -180,6 +186,24 @@ func transport(root *gpu.Alloc) (Transport, error) {
 		return "", gpu.Invalid("this host memory cannot be shared; allocate from memory.NewPinnedPool with the option Shareable")
 	}
 	return "", gpu.Invalid("graph memory, managed memory and module variables cannot be shared; copy to a buffer of memory.NewPool with the option Shareable, memory.NewVirtual or memory.Plain")
+}
+
+// foreignTransport asks the driver what a wrapped pointer is.
+func foreignTransport(root *gpu.Alloc) (Transport, error) {
+	_, err := mem.ExportLegacy(root)
+	if err == nil {
+		return ViaLegacy, nil
+	} else if !errors.Is(err, bindings.ErrInvalidValue) {
+		return "", err
+	}
+	kind, failed := mem.ForeignHandleType(root)
+	if failed != nil {
+		return "", failed
+	}
+	if via, ok := virtualTransports[kind]; ok {
+		return via, nil
+	}
+	return "", gpu.Hint(err, "wrapped virtual memory can be shared too, if cuMemCreate was given a handle type")
 }
 
 // withRoot calls fn with b entered.

@@ -140,7 +140,7 @@ func ExampleFDDescriptor() {
 	// The importer, which got the parts over a transport of its own:
 	rebuilt := must(ipc.NewFDDescriptor(exported.FDs(), exported.Layout()))
 	theirs := must(rebuilt.Import(ipc.ImportOptions{ReadOnly: true}))
-	got := make([]uint8, 4)
+	got := make([]int8, 4)
 	check(rebuilt.Close(), memory.Download(ctx, s, got, theirs), theirs.Close())
 	fmt.Println(got)
 	// Output: [7 7 7 7]
@@ -162,7 +162,7 @@ func ExampleFabricDescriptor() {
 	var r request
 	check(json.Unmarshal(text, &r))
 	theirs := must(r.Weights.Import(ipc.ImportOptions{}))
-	got := make([]uint8, theirs.Size())
+	got := make([]int8, theirs.Size())
 	check(memory.Download(ctx, s, got, theirs), theirs.Close())
 	fmt.Println(r.Weights.Layout().Sizes, got[:4])
 	// Output: [2097152] [7 7 7 7]

@@ -134,7 +134,7 @@ func ExampleRing() {
 		if errors.Is(err, ipc.ErrPeerClosed) {
 			break
 		}
-		got := make([]uint8, frame.Len)
+		got := make([]int8, frame.Len)
 		check(err, memory.Download(ctx, s, got, frame.Buffer), frame.Release())
 		fmt.Println(frame.Number, got)
 	}

@@ -25,7 +25,8 @@ func fabricDescriptor(d wire.Descriptor) FabricDescriptor {
 	return FabricDescriptor{string(stored)}
 }
 
-// ExportFabric describes a buffer or view of a [memory.Virtual] with [memory.ShareFabric].
+// ExportFabric describes a buffer or view of a [memory.Virtual] with [memory.ShareFabric], or a wrapped
+// pointer to such memory of other code.
 func ExportFabric(b *memory.Buffer) (FabricDescriptor, error) {
 	d, err := exportVirtual(b, wire.KindFabric)
 	if err != nil {

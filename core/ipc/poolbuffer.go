@@ -38,7 +38,7 @@ func describePoolBuffer(root *gpu.Alloc, offset, size int) (wire.Descriptor, err
 	case *mem.PoolImport:
 		d.Pool, d.Handle = backing.Pool().SharedOrigin().ID, backing.Data()
 	default:
-		if via, _ := transport(root); via != ViaPool { // an empty import has no backing
+		if _, empty := backing.(gpu.Nothing); !empty || root.Traits()&gpu.Imported == 0 { // an empty import has no pool
 			return wire.Descriptor{}, gpu.Invalid("the buffer is not from a pool; allocate it from memory.NewPool with the option Shareable")
 		}
 	}

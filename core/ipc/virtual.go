@@ -83,7 +83,8 @@ func newFDDescriptor(d wire.Descriptor) *FDDescriptor {
 }
 
 // ExportFD describes a buffer or view of a [memory.Virtual] with [memory.ShareFD]
-// (cuMemExportToShareableHandle). Each call opens new file descriptors, for the chunks under b alone.
+// (cuMemExportToShareableHandle), or a wrapped pointer to such memory of other code. Each call opens new
+// file descriptors, for the chunks under b alone.
 func ExportFD(b *memory.Buffer) (*FDDescriptor, error) {
 	d, err := exportVirtual(b, wire.KindFD)
 	if err != nil {

@@ -31,66 +31,84 @@ func errImported() error {
 	return gpu.Invalid("an imported buffer cannot be exported again; pass on the descriptor that it came from, or copy it")
 }
 
-// covering returns the chunks under size bytes at ptr of the root record a.
-func covering(a *gpu.Alloc, ptr bindings.DevicePtr, size int, want bindings.MemAllocationHandleType) ([]*chunk, Layout, error) {
-	option := map[bindings.MemAllocationHandleType]string{
-		bindings.MemHandleTypePosixFileDescriptor: "memory.ShareFD", bindings.MemHandleTypeFabric: "memory.ShareFabric",
-	}[want]
-	m, ok := a.Backing().(*Mapping)
-	switch {
-	case a.Traits()&gpu.Imported != 0:
-		return nil, Layout{}, errImported()
-	case !ok || m.HandleType() != want:
-		return nil, Layout{}, gpu.Invalid("the buffer cannot be shared that way; allocate it from memory.NewVirtual with Sharing set to %s", option)
+func notSharedBy(want bindings.MemAllocationHandleType) error {
+	option := "memory.ShareFD"
+	if want == bindings.MemHandleTypeFabric {
+		option = "memory.ShareFabric"
 	}
-	layout := Layout{Device: a.Device().UUID(), Size: size}
-	var chunks []*chunk
-	start, at := int(ptr-a.Ptr()), 0
+	return gpu.Invalid("the buffer cannot be shared that way; allocate it from memory.NewVirtual with Sharing set to %s "+
+		"(cuMemCreate with that handle type, in other code)", option)
+}
+
+// covering returns references to the chunks under size bytes at offset start, and where that is in the first.
+func (m *Mapping) covering(start, size int) (chunks []*chunk, offset int) {
+	at := 0
 	for _, c := range m.chunks() {
 		if size > 0 && at < start+size && at+c.size > start {
 			if chunks == nil {
-				layout.Offset = start - at
+				offset = start - at
 			}
-			chunks, layout.Sizes = append(chunks, c), append(layout.Sizes, c.size)
+			c.refs.Add(1)
+			chunks = append(chunks, c)
 		}
 		at += c.size
 	}
-	if len(chunks) > wire.MaxFDs {
-		return nil, Layout{}, gpu.Invalid("the buffer has %d chunks, and at most %d can be shared", len(chunks), wire.MaxFDs)
+	return chunks, offset
+}
+
+// exportChunks calls export for each chunk under size bytes at ptr of the root record a.
+func exportChunks(a *gpu.Alloc, ptr bindings.DevicePtr, size int, want bindings.MemAllocationHandleType, export func(op string, c *chunk) error) (layout Layout, err error) {
+	d := a.Device()
+	layout = Layout{Device: d.UUID(), Size: size}
+	var chunks []*chunk
+	m, mapped := a.Backing().(*Mapping)
+	switch _, foreign := a.Backing().(Foreign); {
+	case a.Traits()&gpu.Imported != 0:
+		err = errImported()
+	case foreign:
+		chunks, layout.Offset, err = foreignChunks(d, ptr, size, want)
+	case mapped && m.HandleType() == want:
+		chunks, layout.Offset = m.covering(int(ptr-a.Ptr()), size)
+	default:
+		err = notSharedBy(want)
 	}
-	return chunks, layout, nil
+	if err == nil && len(chunks) > wire.MaxFDs {
+		err = gpu.Invalid("the buffer has more than the %d chunks that can be shared", wire.MaxFDs)
+	}
+	for i := 0; err == nil && i < len(chunks); i++ {
+		layout.Sizes = append(layout.Sizes, chunks[i].size)
+		err = export(fmt.Sprintf("export chunk %d of %d", i+1, len(chunks)), chunks[i])
+	}
+	return layout, errors.Join(err, releaseChunks(d, chunks...))
 }
 
 // ExportFDs opens an fd for each chunk under size bytes at ptr of the root record a.
-func ExportFDs(a *gpu.Alloc, ptr bindings.DevicePtr, size int) ([]int, Layout, error) {
-	chunks, layout, err := covering(a, ptr, size, bindings.MemHandleTypePosixFileDescriptor)
+func ExportFDs(a *gpu.Alloc, ptr bindings.DevicePtr, size int) (fds []int, layout Layout, err error) {
+	const kind = bindings.MemHandleTypePosixFileDescriptor
+	d := a.Device()
+	layout, err = exportChunks(a, ptr, size, kind, func(op string, c *chunk) error {
+		fd, err := exportFD(d, op, func(out unsafe.Pointer) error { return d.Driver().MemExportToShareableHandle(out, c.handle, kind, 0) })
+		fds = append(fds, fd)
+		return err
+	})
 	if err != nil {
+		CloseAll(fds...)
 		return nil, Layout{}, err
-	}
-	d, fds := a.Device(), make([]int, len(chunks))
-	for i, c := range chunks {
-		fds[i], err = exportFD(d, fmt.Sprintf("export chunk %d of %d", i+1, len(chunks)), func(out unsafe.Pointer) error {
-			return d.Driver().MemExportToShareableHandle(out, c.handle, bindings.MemHandleTypePosixFileDescriptor, 0)
-		})
-		if err != nil {
-			CloseAll(fds[:i]...)
-			return nil, Layout{}, err
-		}
 	}
 	return fds, layout, nil
 }
 
 // ExportFabric is ExportFDs for fabric handles.
-func ExportFabric(a *gpu.Alloc, ptr bindings.DevicePtr, size int) ([][64]byte, Layout, error) {
-	chunks, layout, err := covering(a, ptr, size, bindings.MemHandleTypeFabric)
+func ExportFabric(a *gpu.Alloc, ptr bindings.DevicePtr, size int) (handles [][64]byte, layout Layout, err error) {
+	const kind = bindings.MemHandleTypeFabric
+	d := a.Device()
+	layout, err = exportChunks(a, ptr, size, kind, func(op string, c *chunk) error {
+		handles = append(handles, [64]byte{}) // zeroed: the driver skips the padding
+		err := d.Driver().MemExportToShareableHandle(unsafe.Pointer(&handles[len(handles)-1]), c.handle, kind, 0)
+		return explainFabric(bindings.MemAllocationProp{RequestedHandleTypes: kind}, d.Wrap(op, err))
+	})
 	if err != nil {
 		return nil, Layout{}, err
-	}
-	d, handles := a.Device(), make([][64]byte, len(chunks)) // zeroed: the driver skips the padding
-	for i, c := range chunks {
-		if err := d.Driver().MemExportToShareableHandle(unsafe.Pointer(&handles[i]), c.handle, bindings.MemHandleTypeFabric, 0); err != nil {
-			return nil, Layout{}, explainFabric(a.Backing().(*Mapping).owner.prop, d.Wrap(fmt.Sprintf("export chunk %d of %d", i+1, len(chunks)), err))
-		}
 	}
 	return handles, layout, nil
 }

@@ -39,6 +39,12 @@ func TestFiveChunksByFabric(t *testing.T) {
 	}
 }
 
+func TestWrappedVirtualMemoryByFabric(t *testing.T) {
+	if withFabric(t) {
+		shareWrapped(t, byFabric, ipc.ViaFabric)
+	}
+}
+
 func TestFailureAtAnyFabricChunkUndoesEverything(t *testing.T) {
 	if h.NeedSim(t, "injected failures"); withFabric(t) {
 		failAtEveryChunk(t, byFabric)

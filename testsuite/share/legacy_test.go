@@ -100,7 +100,7 @@ func TestOtherMemoryHasNoLegacyHandle(t *testing.T) {
 		instead  string
 	}{
 		"pool":    {e.Pool(shareable), "memory.Plain"},
-		"virtual": {virtual(t, e, memory.VirtualOptions{}), "memory.Plain"},
+		"virtual": {virtual(t, e, memory.VirtualOptions{Sharing: memory.ShareNone}), "cuMemCreate was given a handle type"},
 		"managed": {memory.Managed(), "memory.Plain"},
 		"pinned":  {memory.Pinned(), "memory.NewPinnedPool"},
 	} {
@@ -109,6 +109,7 @@ func TestOtherMemoryHasNoLegacyHandle(t *testing.T) {
 		foreign := h.Own(memory.Wrap(e.Dev, own.Ptr(), own.Size(), nil))(t)
 		refused(t, h.Err(ipc.ExportLegacy(own)), core.ErrInvalid, "memory.Plain")
 		refused(t, h.Err(ipc.ExportLegacy(foreign)), core.ErrInvalid, "memory.Plain")
+		refused(t, h.Err(ipc.ExportFD(foreign)), core.ErrInvalid, "memory.NewVirtual")
 		refused(t, h.Err(ipc.TransportOf(foreign)), core.ErrInvalid, c.instead)
 		closeAll(t, foreign)
 		e.Check(e.S, own, 7, 0)

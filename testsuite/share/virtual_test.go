@@ -112,6 +112,32 @@ func TestFiveChunksOfHostMemory(t *testing.T) {
 	shareFiveChunks(t, memory.VirtualOptions{Location: memory.OnNode(0)}, ipc.ViaFD)
 }
 
+// shareWrapped treats our own virtual memory as another library's, of which cugo knows only the address.
+func shareWrapped(t *testing.T, opts memory.VirtualOptions, via ipc.Transport) {
+	e := begin(t)
+	v := virtual(t, e, opts)
+	b := chunked(t, e, v, 3, fiveChunks...)
+	offset, size := 3*v.Granularity()-5, v.Granularity()+11
+	foreign := h.Own(memory.Wrap(e.Dev, b.Ptr()+bindings.DevicePtr(offset), size, nil))(t)
+	require.Equal(t, via, h.Must(ipc.TransportOf(foreign))(t))
+	refused(t, h.Err(ipc.ExportLegacy(foreign)), core.ErrInvalid, "memory.Plain")
+	d := exportVirtual(t, foreign)
+	require.Equal(t, exportVirtual(t, h.Own(b.View(offset, size))(t)).Layout(), d.Layout())
+	holds(t, e, h.Own(d.Import(ipc.ImportOptions{}))(t), 3, offset)
+
+	sender, receiver := loop(t)
+	require.NoError(t, sender.Send(e.Ctx, e.S, h.Own(foreign.View(7, size-7))(t), nil))
+	holds(t, e, receive(t, e, receiver).Buffer, 3, offset+7)
+	if via == ipc.ViaFD && !h.OnGPU() {
+		failEveryCall(t, e, func() (io.Closer, error) { return ipc.ExportFD(foreign) })
+		failEveryCall(t, e, func() (io.Closer, error) { return io.NopCloser(nil), h.Err(ipc.TransportOf(foreign)) })
+	}
+	closeAll(t, foreign)
+	e.Check(e.S, b, 3, 0)
+}
+
+func TestWrappedVirtualMemoryByFD(t *testing.T) { shareWrapped(t, memory.VirtualOptions{}, ipc.ViaFD) }
+
 var readOnlyWriter = h.NewRole("writer of a read-only import", func(t *testing.T, parent *h.Parent) {
 	e := begin(t)
 	var layout ipc.ChunkLayout
