@@ -13,14 +13,14 @@ import (
 // The chart's geometry, in pixels.
 const (
 	width, left, right = 760, 225, 730
-	top, lineHeight    = 84, 22
+	top, lineHeight    = 84, 24
 )
 
-// marks differ in shape as well as in colour. Each is drawn around the origin.
+// marks differ in shape as well as in colour. They are staggered, so that equal times show.
 var marks = map[string]string{
-	"C":         `<circle r="5" fill="#0072b2"/>`,
+	"C":         `<circle cy="-4" r="5" fill="#0072b2"/>`,
 	"cuda.core": `<path d="M-4.5-4.5h9v9h-9z" fill="#009e73"/>`,
-	"PyTorch":   `<path d="M0-6L6 5H-6z" fill="#d55e00"/>`,
+	"PyTorch":   `<path d="M0-1L6 10H-6z" fill="#d55e00"/>`,
 }
 
 // chart plots each contender's time over cugo's, on a logarithmic axis.
