@@ -59,7 +59,7 @@ func readerRole(t *trial, start request) steps {
 		cugo: func(r request) {
 			for range r.N {
 				frame := must(reader.Next(t.ctx))
-				check(t.kernels.CountMismatches.Launch(t.s, oneThread, frame.Buffer, uint64(1), uint32(frame.Number), uint32(0), wrong))
+				check(t.kernels.CountMismatches.Launch(t.s, oneThread, frame.Slot, uint64(1), uint32(frame.Number), uint32(0), wrong))
 				check(frame.Release())
 			}
 			t.sync()

@@ -42,8 +42,8 @@ func (e *Event) Record(s *Stream) error { return e.impl().Record(s.impl()) }
 // no thread is left waiting.
 func (e *Event) Sync(ctx context.Context) error { return e.impl().Sync(ctx) }
 
-// Done reports, without waiting, whether the work before the event has finished.
-func (e *Event) Done() (bool, error) { return e.impl().Done() }
+// Finished reports, without waiting, whether the work before the event has finished.
+func (e *Event) Finished() (bool, error) { return e.impl().Finished() }
 
 // Since returns the GPU time from start to e. Both are timing events whose work has
 // finished.

@@ -69,11 +69,11 @@ func (s *Stream) Capturing() bool { return gpu.OrZero(s.impl()).Capture() != nil
 // thread is left waiting.
 //
 // If that work used a message or frame whose sender was lost before it finished
-// writing, the next Sync, Done or download on the stream fails, once.
+// writing, the next Sync, Finished or download on the stream fails, once.
 func (s *Stream) Sync(ctx context.Context) error { return s.impl().Sync(ctx) }
 
-// Done reports, without waiting, whether all queued work has finished.
-func (s *Stream) Done() (bool, error) { return s.impl().Done() }
+// Finished reports, without waiting, whether all queued work has finished.
+func (s *Stream) Finished() (bool, error) { return s.impl().Finished() }
 
 // WaitEvent makes later work on s wait for the latest recording of e. An event that
 // was never recorded holds nothing up. The host does not wait.

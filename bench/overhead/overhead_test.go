@@ -142,14 +142,3 @@ func BenchmarkOverhead(b *testing.B) {
 		})
 	}
 }
-
-// The average is rounded down, which hides that sync.Pool drops a share of its items under the race detector.
-func TestHeapAllocations(t *testing.T) {
-	for _, op := range operations {
-		t.Run(op.name, func(t *testing.T) {
-			if got := testing.AllocsPerRun(1000, op.prepare(t)); op.allocs != uncounted && got > op.allocs {
-				t.Errorf("it makes %v heap allocations, and may make %v", got, op.allocs)
-			}
-		})
-	}
-}

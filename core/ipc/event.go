@@ -111,8 +111,8 @@ func (e *Event) Handle() bindings.Event {
 	return e.shared.event.Handle()
 }
 
-// Order makes later work on s wait for the event. The host does not wait.
-func (e *Event) Order(s *core.Stream) error {
+// WaitOn makes later work on s wait for the event. The host does not wait.
+func (e *Event) WaitOn(s *core.Stream) error {
 	if err := e.enter(); err != nil {
 		return err
 	}
@@ -137,13 +137,13 @@ func (e *Event) Sync(ctx context.Context) error {
 	return e.shared.event.Sync(ctx)
 }
 
-// Done reports, without waiting, whether the work before the event has finished.
-func (e *Event) Done() (bool, error) {
+// Finished reports, without waiting, whether the work before the event has finished.
+func (e *Event) Finished() (bool, error) {
 	if err := e.enter(); err != nil {
 		return false, err
 	}
 	defer e.ref.Leave()
-	return e.shared.event.Done()
+	return e.shared.event.Finished()
 }
 
 // Close gives the event up. It is destroyed once this process's streams, and the receivers that a

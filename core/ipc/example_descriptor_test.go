@@ -41,7 +41,7 @@ func Example_poolAndEvent() {
 	imported := must(msg.Descriptors[0].(*ipc.PoolDescriptor).Import())
 	theirs := must(imported.Import(msg.Descriptors[1].(ipc.BufferDescriptor)))
 	half := must(theirs.View(8, 8))
-	check(msg.Events[0].Order(r), memory.Fill(r, half, int32(2)))
+	check(msg.Events[0].WaitOn(r), memory.Fill(r, half, int32(2)))
 	done := must(ipc.RecordEvent(r))
 	check(importer.SendMessage(ctx, nil, ipc.Outgoing{Events: []*ipc.Event{done}}))
 	check(half.Close(), theirs.Close(), imported.Close(), done.Close(), msg.Close(), r.Close())
@@ -50,7 +50,7 @@ func Example_poolAndEvent() {
 	// The owner again:
 	reply := must(owner.Recv(ctx, nil))
 	got := make([]int32, 4)
-	check(reply.Events[0].Order(s), memory.Download(ctx, s, got, buf), reply.Close())
+	check(reply.Events[0].WaitOn(s), memory.Download(ctx, s, got, buf), reply.Close())
 	fmt.Println(got)
 	_, err = owner.Recv(ctx, nil)
 	fmt.Println("may free:", errors.Is(err, ipc.ErrPeerClosed))
@@ -120,7 +120,7 @@ func ExampleEventDescriptor() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	check(imported.Sync(ctx))
-	fmt.Println(must(imported.Done()))
+	fmt.Println(must(imported.Finished()))
 	// Output: true
 }
 

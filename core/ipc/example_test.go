@@ -135,7 +135,7 @@ func ExampleRing() {
 			break
 		}
 		got := make([]int8, frame.Len)
-		check(err, memory.Download(ctx, s, got, frame.Buffer), frame.Release())
+		check(err, memory.Download(ctx, s, got, frame.Slot), frame.Release())
 		fmt.Println(frame.Number, got)
 	}
 	// Output:

@@ -28,9 +28,9 @@ type RingReader struct {
 	meta   [MaxFrameMeta]byte
 }
 
-// Frame is one frame of a [Ring]. Buffer and Meta may be used until it is released.
+// Frame is one frame of a [Ring]. Slot and Meta may be used until it is released.
 type Frame struct {
-	Buffer *memory.Buffer // the whole slot, read-only; it needs no Close
+	Slot   *memory.Buffer // all of the slot, read-only; it needs no Close
 	Len    int            // how many of its bytes are the frame
 	Meta   []byte         // the writer's own bytes
 	Number uint64         // counted from the ring's first frame

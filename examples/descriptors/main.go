@@ -71,7 +71,7 @@ func exporter(ctx context.Context, s *core.Stream, affine *core.Kernel) {
 	reply := must(conn.Recv(ctx, nil))
 	changed := must(reply.Descriptors[0].(ipc.EventDescriptor).Import())
 	check(reply.Close())
-	check(changed.Order(s))
+	check(changed.WaitOn(s))
 	check(memory.Download(ctx, s, words, buf))
 	check(changed.Close())
 	send(ctx, conn) // the importer may now close its event
@@ -99,7 +99,7 @@ func importer(ctx context.Context, s *core.Stream, affine *core.Kernel) {
 	written := must(msg.Descriptors[2].(ipc.EventDescriptor).Import())
 	check(msg.Close())
 
-	check(written.Order(s)) // without this, the two kernels would race
+	check(written.WaitOn(s)) // without this, the two kernels would race
 	check(affine.Launch(s, core.Linear(n), buf, uint32(n), uint32(3), uint32(4)))
 	changed := must(ipc.RecordEvent(s))
 	send(ctx, conn, changed.Descriptor())

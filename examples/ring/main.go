@@ -79,7 +79,7 @@ func read(ctx context.Context, s *core.Stream, socket string) {
 		}
 		check(err) // ipc.ErrPeerLost if the writer crashed
 		color := binary.LittleEndian.Uint32(frame.Meta)
-		check(memory.Download(ctx, s, image, frame.Buffer)) // a kernel could read it in place
+		check(memory.Download(ctx, s, image, frame.Slot)) // a kernel could read it in place
 		check(frame.Release())
 		for i, pixel := range image {
 			if pixel != color {

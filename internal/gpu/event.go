@@ -203,8 +203,8 @@ func (e *Event) query() (bool, error) {
 	return done && err == nil, err
 }
 
-// Done reports whether the work before the event has finished.
-func (e *Event) Done() (bool, error) {
+// Finished reports whether the work before the event has finished.
+func (e *Event) Finished() (bool, error) {
 	if err := e.enterLive(); err != nil {
 		return false, err
 	}

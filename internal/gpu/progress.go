@@ -149,8 +149,8 @@ func (s *Stream) Sync(ctx context.Context) error {
 	return s.takeBroken()
 }
 
-// Done is Sync that does not wait.
-func (s *Stream) Done() (bool, error) {
+// Finished is Sync that does not wait.
+func (s *Stream) Finished() (bool, error) {
 	if err := s.EnterLive("ask for progress"); err != nil {
 		return false, err
 	}

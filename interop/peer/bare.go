@@ -87,7 +87,7 @@ func (p *peer) importPool(_ context.Context, r *request) (reply, error) {
 		return nil, err
 	}
 	p.others = append(p.others, event)
-	return nil, event.Order(p.s)
+	return nil, event.WaitOn(p.s)
 }
 
 // readKept reads the kept buffers.

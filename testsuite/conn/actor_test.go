@@ -114,7 +114,7 @@ var steps = map[string]func(*actor){
 	"join":       func(a *actor) { a.reader = h.Own(ipc.JoinRing(a.e.Ctx, a.c, a.e.S))(a.t) },
 	"next": func(a *actor) {
 		a.frame = h.Must(a.reader.Next(a.e.Ctx))(a.t)
-		a.wrong = append(a.wrong, a.e.Verify(a.e.S, a.frame.Buffer, seedOf(a.frame.Meta), 0))
+		a.wrong = append(a.wrong, a.e.Verify(a.e.S, a.frame.Slot, seedOf(a.frame.Meta), 0))
 	},
 	"release": func(a *actor) { a.ok(a.frame.Release()) },
 	"leave":   func(a *actor) { a.ok(a.reader.Close()) },

@@ -139,7 +139,7 @@ func (r *runner) writer() error {
 		r.dawdle()
 		publish(r.t, e, e.S, ring, seed)
 		frame := h.Must(witness.Next(e.Ctx))(r.t)
-		wrong = append(wrong, e.Verify(s, frame.Buffer, seed, 0))
+		wrong = append(wrong, e.Verify(s, frame.Slot, seed, 0))
 		if r.ok(frame.Release()); ring.Readers() == 1 {
 			after++
 		}
@@ -166,7 +166,7 @@ func (r *runner) follower() error {
 			return transfer{}, err
 		}
 		r.dawdle()
-		return transfer{frame.Wait, r.e.Verify(r.e.S, frame.Buffer, seedOf(frame.Meta), 0)}, frame.Release()
+		return transfer{frame.Wait, r.e.Verify(r.e.S, frame.Slot, seedOf(frame.Meta), 0)}, frame.Release()
 	})
 }
 

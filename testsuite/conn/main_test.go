@@ -221,6 +221,6 @@ func read(t *testing.T, e *h.Env, s *core.Stream, reader *ipc.RingReader, seed u
 	t.Helper()
 	frame := h.Must(reader.Next(e.Ctx))(t)
 	require.Equal(t, seed, seedOf(frame.Meta))
-	e.Check(s, frame.Buffer, seed, 0)
+	e.Check(s, frame.Slot, seed, 0)
 	require.NoError(t, frame.Release())
 }

@@ -73,11 +73,11 @@ func TestOrderAndLease(t *testing.T) {
 		scene{"an event outlives its sender's Close", func(t *testing.T, me *actor, p *puppet) {
 			p.do("hold", "send event")
 			event := take(t, me.e, me.c).Events[0]
-			require.NoError(t, event.Order(me.e.S))
+			require.NoError(t, event.WaitOn(me.e.S))
 			blocks(t, me.e.S.Sync)
 			p.do("open")
 			require.NoError(t, me.e.S.Sync(me.e.Ctx))
-			require.True(t, h.Must(event.Done())(t))
+			require.True(t, h.Must(event.Finished())(t))
 		}},
 	)
 }

@@ -43,7 +43,7 @@ var follower = peer("follower", func(t *testing.T, e *h.Env, c *ipc.Conn, parent
 		require.NoError(t, err)
 		require.EqualValues(t, []uint64{uint64(len(wrong)), frame.Number}, []uint64{frame.Number, uint64(seedOf(frame.Meta))})
 		require.NoError(t, e.K.Spin.Launch(e.S, core.Linear(1), uint64(delay)))
-		wrong = append(wrong, e.Verify(e.S, frame.Buffer, uint32(frame.Number), 0))
+		wrong = append(wrong, e.Verify(e.S, frame.Slot, uint32(frame.Number), 0))
 		require.NoError(t, frame.Release())
 	}
 	e.Sync()
@@ -135,7 +135,7 @@ func TestReadersJoinAndLeave(t *testing.T) {
 	open := e.Hold(s2)
 	frame := h.Must(second.Next(e.Ctx))(t)
 	require.EqualValues(t, 6, frame.Number)
-	wrong := e.Verify(s2, frame.Buffer, 6, 0)
+	wrong := e.Verify(s2, frame.Slot, 6, 0)
 	require.NoError(t, second.Close())
 	publish(t, e, e.S, ring, 9)
 	blocks(t, e.S.Sync)
@@ -185,7 +185,7 @@ func TestRingWaitsForOtherStreamsThatUsedASlot(t *testing.T) {
 	frame := h.Must(reader.Next(e.Ctx))(t)
 	blocks(t, frame.Wait)
 	require.NoError(t, checker.WaitStream(s))
-	wrong := e.Verify(checker, frame.Buffer, 1, 0)
+	wrong := e.Verify(checker, frame.Slot, 1, 0)
 	require.NoError(t, frame.Release())
 	openFiller()
 	publish(t, e, e.S, ring, 2)
@@ -214,7 +214,7 @@ func TestPinnedSlots(t *testing.T) {
 	blocks(t, func(ctx context.Context) error { return h.Err(reader.Next(ctx)) })
 	open()
 	frame := h.Must(reader.Next(e.Ctx))(t)
-	require.NoError(t, h.Diff(h.Pattern(2, size), h.Must(memory.Slice[byte](frame.Buffer))(t)))
+	require.NoError(t, h.Diff(h.Pattern(2, size), h.Must(memory.Slice[byte](frame.Slot))(t)))
 
 	open = e.Hold(s)
 	require.NoError(t, frame.Release())
@@ -249,10 +249,10 @@ func TestRingMisuse(t *testing.T) {
 	publish(t, e, e.S, ring, 1)
 	frame := h.Must(reader.Next(e.Ctx))(t)
 	a, _ := loop(t)
-	for _, err := range []error{h.Err(reader.Next(e.Ctx)), memory.Fill(s, frame.Buffer, uint8(0)), a.Send(e.Ctx, s, frame.Buffer, nil)} {
+	for _, err := range []error{h.Err(reader.Next(e.Ctx)), memory.Fill(s, frame.Slot, uint8(0)), a.Send(e.Ctx, s, frame.Slot, nil)} {
 		require.ErrorIs(t, err, core.ErrInvalid)
 	}
-	e.Check(s, frame.Buffer, 1, 0)
+	e.Check(s, frame.Slot, 1, 0)
 	require.NoError(t, a.Close())
 	require.ErrorIs(t, ring.AddReader(e.Ctx, a), core.ErrClosed)
 	require.Equal(t, 1, ring.Readers())
@@ -279,7 +279,7 @@ func TestRingCloseRacesWithUse(t *testing.T) {
 							err = errors.Join(memory.Fill(e.S, slot, uint8(n)), ring.Publish(size, nil))
 						}
 					} else if frame, err = reader.Next(e.Ctx); err == nil {
-						err = errors.Join(memory.Download(e.Ctx, s, got, frame.Buffer), frame.Release())
+						err = errors.Join(memory.Download(e.Ctx, s, got, frame.Slot), frame.Release())
 						if err == nil && round%2 == 0 && (got[0] != uint8(n) || got[size-1] != uint8(n)) {
 							return fmt.Errorf("frame %d has bytes %d to %d", n, got[0], got[size-1])
 						}

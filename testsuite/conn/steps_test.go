@@ -284,7 +284,7 @@ func (a *actor) frameNotWhole() {
 	isLost(a.t, a.e.S.Sync(a.e.Ctx))
 	isLost(a.t, a.frame.Err())
 	isLost(a.t, a.frame.Wait(a.e.Ctx))
-	isLost(a.t, memory.Download(a.e.Ctx, a.e.S, make([]byte, size), a.frame.Buffer))
+	isLost(a.t, memory.Download(a.e.Ctx, a.e.S, make([]byte, size), a.frame.Slot))
 	a.do("release")
 	isLost(a.t, a.next(a.e.Ctx))
 }

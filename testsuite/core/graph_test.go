@@ -136,7 +136,7 @@ func TestCaptureSurvivesWhatItRefuses(t *testing.T) {
 		require.NoError(t, inside.Record(s))
 		data := make([]byte, h.KiB)
 		for i, err := range []error{
-			s.Sync(e.Ctx), h.Err(s.Done()), inside.Sync(e.Ctx), h.Err(inside.Done()), other.Launch(s), other.Upload(s),
+			s.Sync(e.Ctx), h.Err(s.Finished()), inside.Sync(e.Ctx), h.Err(inside.Finished()), other.Launch(s), other.Upload(s),
 			memory.Upload(e.Ctx, s, b, data), memory.Download(e.Ctx, s, data, b), memory.Prefetch(s, managed, memory.OnHost()),
 			s.WaitEvent(outside), e.S.WaitEvent(inside), s.WaitStream(e.S), e.S.WaitStream(s),
 		} {

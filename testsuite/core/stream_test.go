@@ -50,17 +50,17 @@ func TestStreamsAreOrderedOnlyOnRequest(t *testing.T) {
 func TestEventFollowsItsLatestRecording(t *testing.T) {
 	e := h.New(t)
 	event, idle, early := h.Own(e.Dev.NewEvent())(t), e.Stream(), e.Stream()
-	assert.True(t, h.Must(event.Done())(t), "an event that was never recorded")
+	assert.True(t, h.Must(event.Finished())(t), "an event that was never recorded")
 	require.NoError(t, errors.Join(idle.WaitEvent(event), idle.Sync(e.Ctx)))
 
 	open := e.Hold(e.S)
 	require.NoError(t, errors.Join(event.Record(e.S), early.WaitEvent(event)))
-	assert.False(t, h.Must(event.Done())(t))
+	assert.False(t, h.Must(event.Finished())(t))
 	require.NoError(t, errors.Join(event.Record(idle), event.Sync(e.Ctx)))
-	assert.False(t, h.Must(early.Done())(t), "an earlier wait keeps the earlier point")
+	assert.False(t, h.Must(early.Finished())(t), "an earlier wait keeps the earlier point")
 	open()
 	require.NoError(t, early.Sync(e.Ctx))
-	assert.True(t, h.Must(early.Done())(t))
+	assert.True(t, h.Must(early.Finished())(t))
 }
 
 func TestEventsMeasureTime(t *testing.T) {

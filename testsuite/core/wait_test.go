@@ -138,5 +138,5 @@ func TestWaitIgnoresLaterWork(t *testing.T) {
 	e.Hold(e.S)
 	open()
 	assert.NoError(t, <-done)
-	assert.False(t, h.Must(e.S.Done())(t))
+	assert.False(t, h.Must(e.S.Finished())(t))
 }

@@ -77,11 +77,11 @@ func descriptorScenarios() scenarios {
 
 		"ipc.RecordEvent":            func(r *rig) operation { return func() error { return r.made(ipc.RecordEvent(r.S)) } },
 		"ipc.EventDescriptor.Import": func(r *rig) operation { return func() error { return r.made(r.lender.Event.Import()) } },
-		"ipc.Event.Done":             func(r *rig) operation { return get(h.Own(r.lender.Event.Import())(r.t).Done) },
+		"ipc.Event.Finished":         func(r *rig) operation { return get(h.Own(r.lender.Event.Import())(r.t).Finished) },
 		"ipc.Event.Close":            func(r *rig) operation { return h.Own(ipc.RecordEvent(r.S))(r.t).Close },
-		"ipc.Event.Order": func(r *rig) operation {
+		"ipc.Event.WaitOn": func(r *rig) operation {
 			e := h.Own(r.lender.Event.Import())(r.t)
-			return func() error { return e.Order(r.S) }
+			return func() error { return e.WaitOn(r.S) }
 		},
 		"ipc.Event.Sync": func(r *rig) operation {
 			e := h.Own(r.lender.Event.Import())(r.t)
@@ -90,7 +90,7 @@ func descriptorScenarios() scenarios {
 		"ipc.Event.Close awaited": func(r *rig) operation {
 			e := h.Own(r.lender.Event.Import())(r.t)
 			r.hold(r.S)
-			require.NoError(r.t, e.Order(r.S))
+			require.NoError(r.t, e.WaitOn(r.S))
 			return e.Close
 		},
 	}

@@ -50,10 +50,10 @@ var deviceScenarios = scenarios{
 		handle := r.foreign()
 		return func() error { return r.made(r.Dev.WrapStream(handle)) }
 	},
-	"core.Stream.Priority":     func(r *rig) operation { return get(r.S.Priority) },
-	"core.Stream.Done":         func(r *rig) operation { return get(r.S.Done) },
-	"core.Stream.Done wrapped": func(r *rig) operation { return get(r.wrapped().Done) },
-	"core.Stream.Fork":         func(r *rig) operation { return func() error { return r.made(r.S.Fork()) } },
+	"core.Stream.Priority":         func(r *rig) operation { return get(r.S.Priority) },
+	"core.Stream.Finished":         func(r *rig) operation { return get(r.S.Finished) },
+	"core.Stream.Finished wrapped": func(r *rig) operation { return get(r.wrapped().Finished) },
+	"core.Stream.Fork":             func(r *rig) operation { return func() error { return r.made(r.S.Fork()) } },
 	"core.Stream.Sync": func(r *rig) operation {
 		return r.behind(r.S, func() error { return r.S.Sync(r.Ctx) })
 	},
@@ -94,7 +94,7 @@ var deviceScenarios = scenarios{
 
 	"core.Device.NewEvent":       func(r *rig) operation { return func() error { return r.made(r.Dev.NewEvent()) } },
 	"core.Device.NewTimingEvent": func(r *rig) operation { return func() error { return r.made(r.Dev.NewTimingEvent()) } },
-	"core.Event.Done":            func(r *rig) operation { return get(r.recorded().Done) },
+	"core.Event.Finished":        func(r *rig) operation { return get(r.recorded().Finished) },
 	"core.Event.Close":           func(r *rig) operation { return r.recorded().Close },
 	"core.Event.Record": func(r *rig) operation {
 		e := r.recorded()

@@ -37,7 +37,7 @@ func (r *rig) next(reader *ipc.RingReader) ipc.Frame { return h.Must(reader.Next
 func (r *rig) flows(ring *ipc.Ring, reader *ipc.RingReader, s *core.Stream) {
 	r.publish(ring)
 	frame := r.next(reader)
-	r.Check(s, frame.Buffer, seed, 0)
+	r.Check(s, frame.Slot, seed, 0)
 	require.NoError(r.t, frame.Release())
 }
 
@@ -79,7 +79,7 @@ var ringScenarios = scenarios{
 		reader, s := r.reader(ring)
 		r.publish(ring)
 		frame := r.next(reader)
-		r.touch(s, frame.Buffer)
+		r.touch(s, frame.Slot)
 		require.NoError(r.t, frame.Release())
 		r.then(func() { r.flows(ring, reader, s) })
 		return func() error { return h.Err(ring.Acquire(r.Ctx)) }
@@ -94,8 +94,8 @@ var ringScenarios = scenarios{
 		slot, other := r.acquire(ring), r.Stream()
 		require.NoError(r.t, errors.Join(other.WaitStream(r.S), r.fill(other, slot)))
 		r.then(func() {
-			r.Check(firstStream, r.next(first).Buffer, seed, 0)
-			r.Check(secondStream, r.next(second).Buffer, seed, 0)
+			r.Check(firstStream, r.next(first).Slot, seed, 0)
+			r.Check(secondStream, r.next(second).Slot, seed, 0)
 		})
 		return func() error { return ring.Publish(size, nil) }
 	},
@@ -105,7 +105,7 @@ var ringScenarios = scenarios{
 		r.hold(r.S)
 		r.publish(ring)
 		var frame ipc.Frame
-		r.then(func() { r.Check(s, frame.Buffer, seed, 0) })
+		r.then(func() { r.Check(s, frame.Slot, seed, 0) })
 		return func() (err error) {
 			frame, err = reader.Next(r.Ctx)
 			return err
@@ -117,7 +117,7 @@ var ringScenarios = scenarios{
 		r.publish(ring)
 		r.Sync()
 		frame, other := r.next(reader), r.Stream()
-		require.NoError(r.t, errors.Join(other.WaitStream(s), frame.Buffer.Use(other)))
+		require.NoError(r.t, errors.Join(other.WaitStream(s), frame.Slot.Use(other)))
 		r.then(func() { r.flows(ring, reader, s) })
 		return frame.Release
 	},

@@ -116,7 +116,7 @@ func TestBadRingFrames(t *testing.T) {
 			}
 			require.NoError(t, err)
 			require.Equal(t, []uint64{c.first, c.length, c.meta}, []uint64{frame.Number, uint64(frame.Len), uint64(len(frame.Meta))})
-			e.Check(e.S, frame.Buffer, 1, 0)
+			e.Check(e.S, frame.Slot, 1, 0)
 		})
 	}
 }
@@ -129,7 +129,7 @@ func TestFrameThatIsNeverWrittenEndsWithItsWriter(t *testing.T) {
 	reader := h.Own(ipc.JoinRing(e.Ctx, r.conn, e.S))(t)
 	require.ErrorIs(t, unix.Ftruncate(r.invitation.FDs[0], 0), unix.EPERM)
 	frame := h.Must(reader.Next(e.Ctx))(t)
-	require.False(t, h.Must(e.S.Done())(t))
+	require.False(t, h.Must(e.S.Finished())(t))
 	r.write(header(0, 99, 0))
 	refused(t, frame.Wait(e.Ctx), ipc.ErrProtocol)
 	refused(t, e.S.Sync(e.Ctx), ipc.ErrPeerLost)

@@ -45,7 +45,7 @@ var reversedImporter = h.NewRole("reversed importer", func(t *testing.T, parent 
 	pool := h.Own(d[0].(*ipc.PoolDescriptor).Import())(t)
 	require.Equal(t, owner, pool.Device())
 	pooled := h.Own(pool.Import(d[1].(ipc.BufferDescriptor)))(t)
-	require.NoError(t, h.Own(d[5].(ipc.EventDescriptor).Import())(t).Order(s))
+	require.NoError(t, h.Own(d[5].(ipc.EventDescriptor).Import())(t).WaitOn(s))
 	all := []*memory.Buffer{pooled, h.Own(d[4].(ipc.LegacyDescriptor).Import())(t)}
 	for _, d := range []mappable{d[2].(mappable), d[3].(mappable)} {
 		refused(t, h.Err(d.Import(ipc.ImportOptions{Device: other})), core.ErrWrongDevice,

@@ -36,9 +36,9 @@ var orderedReceiver = h.NewRole("ordered receiver", func(t *testing.T, parent *h
 	parent.Recv(&d)
 	ready := openEvent(t, e, d)
 	require.Equal(t, d, ready.Descriptor())
-	require.False(t, h.Must(ready.Done())(t))
+	require.False(t, h.Must(ready.Finished())(t))
 
-	require.NoError(t, ready.Order(e.S))
+	require.NoError(t, ready.WaitOn(e.S))
 	wrong := e.Verify(e.S, b, 2, 0)
 	e.Add(e.S, b, 7)
 	done := h.Own(ipc.RecordEvent(e.S))(t)
@@ -51,7 +51,7 @@ var orderedReceiver = h.NewRole("ordered receiver", func(t *testing.T, parent *h
 
 	require.NoError(t, done.Sync(e.Ctx))
 	require.Zero(t, wrong(), "words that were read before the sender wrote them")
-	require.True(t, h.Must(ready.Done())(t))
+	require.True(t, h.Must(ready.Finished())(t))
 	closeAll(t, done, ready, b) // the connection keeps the sent event
 	e.Sync()
 	parent.Send("closed")
@@ -73,14 +73,14 @@ func TestEventOrdersTheReceiverAfterTheSender(t *testing.T) {
 		e.Rebase()
 	}
 	back := e.Stream()
-	require.NoError(t, m.Events[0].Order(back))
+	require.NoError(t, m.Events[0].WaitOn(back))
 	wrong := e.Verify(back, b, 2, 7)
-	require.False(t, h.Must(ready.Done())(t))
+	require.False(t, h.Must(ready.Finished())(t))
 	open()
 	require.NoError(t, back.Sync(e.Ctx))
 	require.Zero(t, wrong())
 	child.Expect("closed")
-	require.True(t, h.Must(m.Events[0].Done())(t))
+	require.True(t, h.Must(m.Events[0].Finished())(t))
 }
 
 func TestEventInItsOwnProcess(t *testing.T) {
@@ -101,15 +101,15 @@ func TestEventInItsOwnProcess(t *testing.T) {
 
 	closeAll(t, event, event)
 	require.Zero(t, event.Handle())
-	refused(t, event.Order(e.S), core.ErrClosed)
+	refused(t, event.WaitOn(e.S), core.ErrClosed)
 	refused(t, event.Sync(e.Ctx), core.ErrClosed)
-	refused(t, h.Err(event.Done()), core.ErrClosed)
+	refused(t, h.Err(event.Finished()), core.ErrClosed)
 
 	s := e.Stream()
-	require.NoError(t, alias.Order(s))
+	require.NoError(t, alias.WaitOn(s))
 	wrong := e.Verify(s, b, 2, 0)
 	closeAll(t, alias)
-	require.False(t, h.Must(s.Done())(t))
+	require.False(t, h.Must(s.Finished())(t))
 	open()
 	require.NoError(t, s.Sync(e.Ctx))
 	require.Zero(t, wrong())

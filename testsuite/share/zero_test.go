@@ -107,7 +107,7 @@ func TestNilAndZeroArguments(t *testing.T) {
 			h.Err(ipc.TransportOf(b)), c.Send(e.Ctx, e.S, b, nil), c.WaitReturned(e.Ctx, b))
 	}
 	for _, s := range []*core.Stream{nil, new(core.Stream)} {
-		errs = append(errs, h.Err(ipc.RecordEvent(s)), event.Order(s), c.Send(e.Ctx, s, buffer, nil),
+		errs = append(errs, h.Err(ipc.RecordEvent(s)), event.WaitOn(s), c.Send(e.Ctx, s, buffer, nil),
 			h.Err(ipc.NewRing(s, pool, ring)), h.Err(ipc.JoinRing(e.Ctx, c, s)))
 	}
 	for _, event := range []*ipc.Event{nil, new(ipc.Event)} {

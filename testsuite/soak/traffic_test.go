@@ -151,7 +151,7 @@ func (w *worker) take(c *ipc.Conn, m *ipc.Message, l label) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(m.Events[0].Order(w.s), w.verify(b, mostWords, l.Seed, 0), b.Close())
+		return errors.Join(m.Events[0].WaitOn(w.s), w.verify(b, mostWords, l.Seed, 0), b.Close())
 	}
 	words := m.Buffer.Size() / 4
 	return errors.Join(w.verify(m.Buffer, words, l.Seed, 0), w.e.K.AddWords.Launch(w.s, kernels.Over(words), m.Buffer, uint64(words), uint32(1)))
@@ -211,7 +211,7 @@ func (n *node) join(c *ipc.Conn) error {
 				return err
 			}
 			n.count(n.Checked, "frame")
-			if err := errors.Join(w.verify(frame.Buffer, frame.Len/4, binary.LittleEndian.Uint32(frame.Meta), 0), frame.Release()); err != nil {
+			if err := errors.Join(w.verify(frame.Slot, frame.Len/4, binary.LittleEndian.Uint32(frame.Meta), 0), frame.Release()); err != nil {
 				return err
 			}
 		}

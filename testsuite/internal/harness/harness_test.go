@@ -63,7 +63,7 @@ func TestHoldAndPatterns(t *testing.T) {
 	open := e.Hold(e.S)
 	e.Fill(e.S, b, 5)
 	wrong := e.Verify(e.S, b, 6, 0)
-	assert.False(t, h.Must(e.S.Done())(t))
+	assert.False(t, h.Must(e.S.Finished())(t))
 	open()
 	require.NoError(t, h.Diff(h.Pattern(5, b.Size()), e.Read(e.S, b)))
 	assert.Equal(t, h.KiB, wrong())
