@@ -55,7 +55,14 @@ command=$1
 shift
 case $command in
 test) suites '' "$@" ;;
-sanitize) suites 'compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 9' "$@" ;;
+sanitize)
+	# Left out: the raw driver's suite and the tests that fault on purpose, and those that count free
+	# device memory, of which the sanitizer takes its share.
+	case ${1:--} in -*) set -- core share conn model "$@" ;; esac
+	export CUGO_TEST_SANITIZER=1
+	suites 'compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 9' "$@" \
+		'-test.skip=KernelFault|KernelCannotWrite|FreeMemory|MemoryComesBack|HandlesCrossOnce|RepeatsTake|LeavesMapped'
+	;;
 soak) export CUGO_TEST_SOAK="${1:-3m}" && suites '' soak ;;
 interop) exec "$here/interop/run" "$@" ;;
 bench) exec "$here/bench" "$@" ;;

@@ -9,6 +9,7 @@ from cugo import _cuda
 from gopeer import on_simulator
 
 BLOCK = 4 << 20
+CHUNK = 2 << 20
 
 
 def call(name, *args):
@@ -50,7 +51,12 @@ class Stream:
         return True
 
     def fill(self, ptr, size, byte):
-        call("cuMemsetD8Async", ptr, byte, size, self.handle)
+        """The driver refuses a fill that crosses from one chunk of host memory into the next."""
+        end = ptr + size
+        while ptr < end:
+            part = min(end - ptr, CHUNK - ptr % CHUNK)
+            call("cuMemsetD8Async", ptr, byte, part, self.handle)
+            ptr += part
 
     def start_read(self, ptr, size):
         """Queue a copy, and return a function that waits for it and gives the bytes."""

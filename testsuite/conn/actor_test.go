@@ -271,6 +271,6 @@ type scene struct {
 func stage(t *testing.T, scenes ...scene) {
 	begin(t)
 	for i, p := range crew(t, len(scenes)) {
-		t.Run(scenes[i].name, func(t *testing.T) { scenes[i].play(t, p.face(t, logged(t)), p) })
+		t.Run(scenes[i].name, func(t *testing.T) { scenes[i].play(t, p.face(t, h.New(t)), p) })
 	}
 }

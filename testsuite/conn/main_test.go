@@ -42,23 +42,7 @@ func begin(t *testing.T) *h.Env {
 			me.do("check")
 		})
 	}
-	return logged(t)
-}
-
-// logged is h.New. On hardware it logs each change of free memory, also one that the baseline's slack hides.
-func logged(t *testing.T) *h.Env {
-	var e *h.Env
-	var before int
-	t.Cleanup(func() {
-		if h.OnGPU() && e != nil {
-			if after := e.FreeMemory(); after != before {
-				t.Logf("free device memory went from %d MiB by %+d", before/h.MiB, (after-before)/h.MiB)
-			}
-		}
-	})
-	e = h.New(t)
-	before = e.FreeMemory()
-	return e
+	return h.New(t)
 }
 
 // start runs a role at the other end of a connection.

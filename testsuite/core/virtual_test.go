@@ -289,6 +289,9 @@ func TestWorkCrossesChunks(t *testing.T) {
 			want := h.Pattern(1, whole.Size())
 			copy(want[unit-margin:], bytes.Repeat([]byte{2, 1}, b.Size()/2))
 			assert.NoError(t, errors.Join(memory.Fill(e.S, b, uint16(0x102)), h.Diff(want, e.Read(e.S, whole))), "fill")
+			if name == "host" {
+				assert.ErrorIs(t, e.Driver().MemsetD8Async(b.Ptr(), 0, uint64(b.Size()), e.S.Handle()), bindings.ErrInvalidValue, "one call of the driver")
+			}
 
 			for i, r := range []memory.Resource{memory.Plain(), memory.Pinned()} {
 				other, seed := e.Alloc(r, b.Size()), uint32(10*i)

@@ -160,6 +160,7 @@ func (c call) memcpy2DAsync(p *cu.Memcpy2D, h cu.Stream) { c.transfer(pitched(p)
 func (d *Driver) fill(s *stream, addr, size uint64, pattern []byte) op {
 	v := d.bind(s, addr, size)
 	valid(v.allows(s.ctx.device, readWrite))
+	valid(v.onDevice() || len(v.regions) == 1) // on hardware too, a fill stays within one chunk of host memory
 	return op{run: func() {
 		u := use{Driver: d, dev: s.ctx.device, what: "a fill"}
 		defer u.end()

@@ -18,9 +18,9 @@ import (
 	"github.com/cugo/cugo/sim"
 )
 
-// hardwareSlack is the device memory that a real driver may take for itself during a test, for
-// streams, graphs and page tables. The simulator gets none.
-const hardwareSlack = 48 * MiB
+// HardwareSlack is the device memory that a real driver may take for itself during a test. On an H100
+// it takes up to 130 MiB in one step, and gives that back a few MiB at a time. The simulator gets none.
+const HardwareSlack = 160 * MiB
 
 // settleTime is how long frees may take that wait for a peer, or for a dead process's memory.
 const settleTime = 5 * time.Second
@@ -59,6 +59,9 @@ func (e *Env) measure() (b baseline, err error) {
 	}
 	if b.fds = FDs(e.t); !OnGPU() {
 		b.live = sim.Live()
+	}
+	if sanitized() {
+		maps.DeleteFunc(b.fds, func(_, target string) bool { return strings.HasPrefix(target, "/dev/nvidia") })
 	}
 	return b, nil
 }
@@ -109,10 +112,10 @@ func (e *Env) excess() (problems []string) {
 	}
 	slack := 0
 	if OnGPU() {
-		slack = hardwareSlack
+		slack = HardwareSlack
 	}
 	// Free memory is the machine's, so it is for the process that outlives the others to check.
-	if lost := e.base.free - now.free; lost > slack && os.Getenv(roleVariable) == "" {
+	if lost := e.base.free - now.free; lost > slack && os.Getenv(roleVariable) == "" && !sanitized() {
 		problems = append(problems, fmt.Sprintf("%d fewer bytes of free device memory", lost))
 	}
 	return problems

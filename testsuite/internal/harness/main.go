@@ -6,6 +6,7 @@
 //	CUGO_TEST_DRIVER          sim (the default) or gpu; with gpu, having none is a failure
 //	CUGO_TEST_DRIVER_VERSION  the version that the simulator poses as, such as 12040
 //	CUGO_TEST_GC              1 to collect garbage all the time
+//	CUGO_TEST_SANITIZER       1 under compute-sanitizer, which takes device memory and files of its own
 package harness
 
 import (
@@ -29,6 +30,8 @@ var config sim.Config
 
 // OnGPU reports whether the tests run on hardware.
 func OnGPU() bool { return os.Getenv("CUGO_TEST_DRIVER") == "gpu" }
+
+func sanitized() bool { return os.Getenv("CUGO_TEST_SANITIZER") == "1" }
 
 // Config returns this process's simulated machine.
 func Config() sim.Config { return config }
