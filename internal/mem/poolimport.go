@@ -151,13 +151,7 @@ func (p *Pool) dropLocked() error {
 	}
 	delete(poolsByID, p.id)
 	delete(poolsByHandle, p.handle)
-	var err error
-	if p.verified && OnHost(p.location) { // its own device has only a grant, like the others
-		err = p.dev.Cleanup("revoke a host pool", func() error {
-			return p.dev.Driver().MemPoolSetAccess(p.handle, []bindings.MemAccessDesc{accessFor(p.dev.Ordinal(), bindings.MemAccessFlagsProtNone)})
-		})
-	}
-	return errors.Join(err, p.destroyLocked())
+	return p.destroyLocked()
 }
 
 // PoolImport is an imported pointer. It is the Backing of each import of it.

@@ -35,16 +35,6 @@ class _Pool:
     imports: int = 0  # each needs its own destroy, and none may come while a pointer is open
     users: int = 0
     names: set[bytes] = field(default_factory=set)
-    granted: set[int] = field(default_factory=set)  # the devices that were let into a host pool
-
-    def destroy(self) -> None:
-        with ExitStack() as last:
-            for _ in range(self.imports):
-                last.callback(call, "cuMemPoolDestroy", self.handle)
-            for ordinal in self.granted:  # a destroy leaves the device's mapping behind
-                access = _access(driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, ordinal)
-                access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_NONE
-                call("cuMemPoolSetAccess", self.handle, [access], 1)
 
 
 # The driver gives all imports of a pool one handle, and all imports of a pointer one address
@@ -128,7 +118,6 @@ class ImportedPool:
             if error.status != _cuda.ALREADY_MAPPED:
                 raise
             self.device.call("cuMemPoolSetAccess", *request)
-        self._pool.granted.add(self.device.ordinal)
 
     def open(self, descriptor: Descriptor, undo: ExitStack) -> int:
         data = _cuda.from_blob(driver.CUmemPoolPtrExportData, descriptor.handles[0])
@@ -156,7 +145,8 @@ class ImportedPool:
             self._pool.users -= 1
             if self._pool.users == 0:
                 del _pools[int(self._pool.handle)]
-                self._pool.destroy()
+                for _ in range(self._pool.imports):
+                    call("cuMemPoolDestroy", self._pool.handle)
 
 
 def _open_legacy(descriptor: Descriptor, undo: ExitStack) -> int:
