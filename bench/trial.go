@@ -157,7 +157,7 @@ func (t *trial) allocations(s side, n int) float64 {
 	defer func() { t.partner.counting = false }()
 	count := func(n int) float64 {
 		least := math.Inf(1)
-		for range 2 {
+		for range 4 {
 			before := mallocs() + t.partner.mallocs
 			s.run(n)
 			least = min(least, float64(mallocs()+t.partner.mallocs-before))

@@ -56,12 +56,13 @@ shift
 case $command in
 test) suites '' "$@" ;;
 sanitize)
-	# Left out: the raw driver's suite and the tests that fault on purpose, and those that count free
-	# device memory, of which the sanitizer takes its share.
+	# Left out: the raw driver's suite and the tests that fault on purpose; those that count free device
+	# memory, of which the sanitizer takes its share; and those that wait for one stream while another
+	# has a kernel held back, which it does not allow.
 	case ${1:--} in -*) set -- core share conn model "$@" ;; esac
 	export CUGO_TEST_SANITIZER=1
 	suites 'compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 9' "$@" \
-		'-test.skip=KernelFault|KernelCannotWrite|FreeMemory|MemoryComesBack|HandlesCrossOnce|RepeatsTake|LeavesMapped'
+		'-test.skip=KernelFault|KernelCannotWrite|FreeMemory|MemoryComesBack|HandlesCrossOnce|RepeatsTake|FreeWaitsForEveryStream|EachStreamWaitsOnly'
 	;;
 soak) export CUGO_TEST_SOAK="${1:-3m}" && suites '' soak ;;
 interop) exec "$here/interop/run" "$@" ;;

@@ -72,7 +72,7 @@ func Slice[T any](b *Buffer) ([]T, error) {
 }
 
 // Upload copies src into dst, which has the same number of bytes, in the order of s. It is done with
-// src when it returns. Up to 64 KiB is usually just queued; more waits for the stream. To copy with
+// src when it returns. Up to 1 MiB is usually just queued; more waits for the stream. To copy with
 // no wait, use [Copy] from pinned memory.
 //
 // If ctx ends first, a part of dst may have been written.

@@ -256,11 +256,12 @@ func (a *Alloc) UseOn(s *Stream) error {
 		s.capture.Keep(a)
 		return nil
 	}
-	a.addStream(s)
+	a.AddStream(s)
 	return nil
 }
 
-func (a *Alloc) addStream(s *Stream) {
+// AddStream notes that s, which is not part of a capture, has work that the release must follow.
+func (a *Alloc) AddStream(s *Stream) {
 	if a.home.Load() == s {
 		return
 	}
@@ -304,7 +305,7 @@ func (a *Alloc) SoleStream() *Stream {
 // PassStreams notes the streams that used a as users of to.
 func (a *Alloc) PassStreams(to *Alloc) {
 	for _, s := range a.Streams() {
-		to.addStream(s)
+		to.AddStream(s)
 	}
 }
 

@@ -143,7 +143,7 @@ func (c *Capture) letGo() (err error) {
 
 // Launch calls launch, which runs the graph on s, and accounts for its allocations.
 func (c *Capture) Launch(s *Stream, autoFree bool, launch func() error) error {
-	c.life.addStream(s)
+	c.life.AddStream(s)
 	if len(c.unfreed) == 0 { // fixed once the capture has ended
 		return launch()
 	}
@@ -181,7 +181,7 @@ func (c *Capture) relaunch(s *Stream, autoFree bool, launch func() error) (close
 	}
 	for _, g := range c.unfreed {
 		g.live = true
-		g.alloc.addStream(s)
+		g.alloc.AddStream(s)
 	}
 	return nil, nil
 }

@@ -111,16 +111,16 @@ func (d *Device) Reclaim() error {
 		Nap(time.Since(start))
 	}
 	d.Settle()
-	return d.observeFrees(context.Background())
+	return d.ObserveFrees(context.Background(), d.allStreams())
 }
 
-// observeFrees tells the driver that the frees on idle streams have run. It gives pool memory
-// back only after a synchronize call; a query does not count. Synchronizing a stream could get
-// stuck behind another goroutine's new work, so it is done on an event that has finished.
-func (d *Device) observeFrees(ctx context.Context) error {
+// ObserveFrees tells the driver that the frees on those of streams that are idle have run.
+// It gives pool memory back only after a synchronize call; a query does not count. Synchronizing a
+// stream could get stuck behind another goroutine's new work, so it is done on an event that has finished.
+func (d *Device) ObserveFrees(ctx context.Context, streams []*Stream) error {
 	const op = "finish earlier frees"
 	start := time.Now()
-	for _, s := range d.allStreams() {
+	for _, s := range streams {
 		event, failed := s.recordIfIdle()
 		for event != 0 {
 			done, status := d.ready(op, d.relaxed.EventQuery(event))
@@ -166,5 +166,5 @@ func (d *Device) Sync(ctx context.Context) error {
 		}
 		broken = errors.Join(broken, s.takeBroken())
 	}
-	return errors.Join(broken, d.settle(ctx), d.observeFrees(ctx))
+	return errors.Join(broken, d.settle(ctx), d.ObserveFrees(ctx, d.allStreams()))
 }

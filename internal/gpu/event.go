@@ -220,7 +220,12 @@ func (e *Event) Sync(ctx context.Context) error {
 	if err := e.enterLive(); err != nil {
 		return err
 	}
-	if done, err := Spin(ctx, e.query); done || err != nil {
+	var done bool
+	var err error
+	if !crowded() {
+		done, err = Spin(ctx, e.query)
+	}
+	if callers.Add(-1); done || err != nil {
 		e.leave()
 		return err
 	}

@@ -116,6 +116,6 @@ func (g *graphAlloc) freeOn(s *Stream) error {
 	}
 	g.live = false
 	a.ForgetStreams()
-	a.addStream(s)
+	a.AddStream(s)
 	return nil
 }

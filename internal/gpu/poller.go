@@ -174,6 +174,18 @@ func Cancelled(ctx context.Context) error {
 	return Errorf(ctx.Err(), "gave up waiting: %w", context.Cause(ctx))
 }
 
+// A goroutine that queues for the driver's own lock holds a thread. So only so many waiters call
+// the driver at once. The rest leave their queries to the poller, and take turns for other calls.
+const mostCallers = 32
+
+var (
+	callers atomic.Int32
+	turns   sync.Mutex
+)
+
+// crowded counts a waiter in, and reports whether it is one too many. callers.Add(-1) must follow.
+func crowded() bool { return callers.Add(1) > mostCallers }
+
 var spinners atomic.Int32
 
 // Spin polls for a moment, unless half of the processors are spinning already.

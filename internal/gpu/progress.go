@@ -66,7 +66,13 @@ func (s *Stream) fence(w *watch) error {
 		return err
 	}
 	d, done := s.dev, w.done
-	w.poll = func() (bool, error) { return d.ready("wait for a stream", d.relaxed.EventQuery(event)) }
+	w.poll = func() (bool, error) {
+		ready, err := d.ready("wait for a stream", d.relaxed.EventQuery(event))
+		if ready && w.patient { // see ObserveFrees
+			return d.ready("wait for a stream", d.relaxed.EventSynchronize(event))
+		}
+		return ready, err
+	}
 	w.done = func(outcome error) {
 		if err := d.destroyEvent(event); err != nil {
 			go Warn(err)
@@ -117,7 +123,11 @@ func (s *Stream) Drain(ctx context.Context) error {
 			return Cancelled(ctx)
 		}
 	}
-	if idle, err := Spin(ctx, s.query); idle || err != nil {
+	waitsTurn := crowded()
+	if waitsTurn {
+		turns.Lock()
+	} else if idle, err := Spin(ctx, s.query); idle || err != nil {
+		callers.Add(-1)
 		s.Leave()
 		return err
 	}
@@ -125,6 +135,9 @@ func (s *Stream) Drain(ctx context.Context) error {
 	w := &watch{done: func(err error) { outcome <- err }}
 	mark := s.marks.Load()
 	err := s.fence(w)
+	if callers.Add(-1); waitsTurn {
+		turns.Unlock()
+	}
 	s.Leave()
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package mem
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"sync"
@@ -22,7 +23,8 @@ type PoolID [16]byte
 type Pool struct {
 	// gate is entered by calls and by each live allocation.
 	gate gpu.Gate
-	// life has one reference, for the gate. Connections pin it to learn of the pool's end.
+	// life has one reference, for the gate. Connections pin it to learn of the pool's end. Its
+	// streams are those that the pool's frees were queued on.
 	life     gpu.Alloc
 	dev      *gpu.Device
 	handle   bindings.MemoryPool
@@ -90,10 +92,17 @@ func CreatePool(d *gpu.Device, props bindings.MemPoolProps) (*Pool, error) {
 	return p, nil
 }
 
-func (p *Pool) destroy() error {
+// destroy runs after the pool's frees, and first has the driver see them as complete. cuda.h allows
+// a destroy before that, but driver 580 then sometimes crashes in the call.
+func (p *Pool) destroy() (err error) {
+	if p.owned > 0 {
+		if err = p.dev.ObserveFrees(context.Background(), p.life.Streams()); errors.Is(err, gpu.ErrContextLost) {
+			err = nil
+		}
+	}
 	sharing.Lock()
 	defer sharing.Unlock()
-	return p.destroyLocked()
+	return errors.Join(err, p.destroyLocked())
 }
 
 func (p *Pool) destroyLocked() error {
@@ -187,6 +196,9 @@ func (p *Pool) Alloc(s *gpu.Stream, size int) (*gpu.Buffer, error) {
 func (p *Pool) Free(a *gpu.Alloc) error {
 	if a.Size() == 0 {
 		return p.leave()
+	}
+	if s := a.SoleStream(); s != nil && s.Device() == p.dev && p.owned > 0 {
+		p.life.AddStream(s)
 	}
 	return FreeOrdered(a, p.leave)
 }

@@ -151,7 +151,11 @@ func (p *Pool) dropLocked() error {
 	}
 	delete(poolsByID, p.id)
 	delete(poolsByHandle, p.handle)
-	return p.destroyLocked()
+	var err error
+	if p.verified && OnHost(p.location) {
+		err = p.reclaimBlocks()
+	}
+	return errors.Join(err, p.destroyLocked())
 }
 
 // PoolImport is an imported pointer. It is the Backing of each import of it.

@@ -18,13 +18,13 @@ import (
 //   - a middling one waits for the stream, and is then the driver's, on an idle lane;
 //   - a large one waits too, and then goes through the pinned chunks of several lanes.
 const (
-	smallUpload = 64 << 10
-	slotSize    = 256 << 10
-	slotCount   = 16
-	largeCopy   = 4 << 20
-	leastPiece  = 128 << 10
-	chunkSize   = 2 << 20
-	laneCount   = 8
+	slotSize   = 1 << 20
+	slotPiece  = 256 << 10 // the GPU takes one of an upload while the CPU fills the next
+	slotCount  = 16
+	largeCopy  = 4 << 20
+	leastPiece = 128 << 10
+	chunkSize  = 2 << 20
+	laneCount  = 8
 )
 
 // stager is a device's pinned memory for copies. It is made on first use, and kept,
@@ -89,7 +89,7 @@ func Transfer(ctx context.Context, s *gpu.Stream, b *gpu.Buffer, data []byte, up
 	d := s.Device()
 	st := gpu.Local[stager](d)
 	host := b.Traits()&gpu.Host != 0
-	if n := len(data); !host && n > 0 && (n <= smallUpload || !upload && n <= slotSize) {
+	if n := len(data); !host && n > 0 && n <= slotSize {
 		slot, err := st.takeSlot(d)
 		if err != nil {
 			return err
@@ -130,10 +130,18 @@ func queueCopy(d *gpu.Device, stream bindings.Stream, ptr bindings.DevicePtr, ho
 }
 
 func (sl *slot) transfer(ctx context.Context, s *gpu.Stream, ptr bindings.DevicePtr, data []byte, upload bool) error {
+	piece := len(data)
 	if upload {
-		move(data, sl.address, true)
+		piece = slotPiece
 	}
-	err := queueCopy(s.Device(), s.Handle(), ptr, gpu.Pointer(sl.address), len(data), upload)
+	var err error
+	for at := 0; at < len(data) && err == nil; at += piece {
+		part, pinned := data[at:min(at+piece, len(data))], sl.address+uintptr(at)
+		if upload {
+			move(part, pinned, true)
+		}
+		err = queueCopy(s.Device(), s.Handle(), ptr+bindings.DevicePtr(at), gpu.Pointer(pinned), len(part), upload)
+	}
 	if sl.busy = s.Mark(); err != nil || upload {
 		return err
 	}
@@ -192,10 +200,9 @@ func newLanes(d *gpu.Device) (chan *lane, error) {
 
 // transferIdle copies memory that no queued work is ordered against.
 func (st *stager) transferIdle(ctx context.Context, d *gpu.Device, ptr bindings.DevicePtr, data []byte, upload bool) error {
-	// Below largeCopy, staging beats the driver only by using several processors.
 	piece := min(max(len(data)/(2*laneCount)&^(leastPiece-1), leastPiece), chunkSize)
 	lanes := min(laneCount, runtime.GOMAXPROCS(0), len(data)/(2*piece))
-	large := len(data) >= largeCopy || lanes >= 4
+	large := len(data) >= largeCopy
 	if err := st.prepare(d, large); err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ import (
 
 // copySizes lie on both sides of each size at which a copy of a Go slice takes another way.
 var copySizes = []int{
-	1, 3, 4*h.KiB + 1, 64 * h.KiB, 64*h.KiB + 1, 256 * h.KiB, 256*h.KiB + 1, h.MiB - 1, h.MiB, h.MiB + 1,
+	1, 3, 4*h.KiB + 1, 256 * h.KiB, 256*h.KiB + 1, h.MiB - 1, h.MiB, h.MiB + 1,
 	4*h.MiB - 1, 4 * h.MiB, 4*h.MiB + 1, 6 * h.MiB,
 }
 
@@ -52,7 +52,7 @@ func TestSliceCopiesOfEverySize(t *testing.T) {
 }
 
 // ways has one size for each way of copying.
-var ways = []int{4 * h.KiB, 128 * h.KiB, 512 * h.KiB, 6 * h.MiB}
+var ways = []int{4 * h.KiB, 600 * h.KiB, 2 * h.MiB, 6 * h.MiB}
 
 func TestSliceCopiesKeepStreamOrder(t *testing.T) {
 	e := h.New(t)
@@ -107,7 +107,7 @@ func TestCancelledCopyLeavesTheSliceAlone(t *testing.T) {
 		e.Fill(e.S, b, 1)
 		open := e.Hold(e.S)
 		refused(t, memory.Download(soon(t), e.S, data, b), context.DeadlineExceeded)
-		if size > 64*h.KiB {
+		if size > h.MiB {
 			refused(t, memory.Upload(soon(t), e.S, b, data), context.DeadlineExceeded)
 		}
 		open()

@@ -159,3 +159,18 @@ func TestPoolOptionsAreChecked(t *testing.T) {
 		refused(t, h.Err(memory.NewPool(e.Dev, opts)), core.ErrInvalid)
 	}
 }
+
+// The driver may crash in the destroy of a pool whose frees are still queued.
+func TestClosedPoolOutlastsItsQueuedFrees(t *testing.T) {
+	e := h.New(t)
+	pool, other := e.Pool(memory.PoolOptions{Shareable: true}), e.Stream()
+	handle, open := pool.Handle(), e.Hold(other)
+	for _, s := range []*core.Stream{e.S, other} {
+		require.NoError(t, h.Must(pool.Alloc(s, h.KiB))(t).Close())
+	}
+	require.NoError(t, pool.Close())
+	require.NoError(t, e.S.Sync(e.Ctx))
+	_, err := e.Driver().MemPoolGetAccess(handle, bindings.MemLocation{Type: bindings.MemLocationTypeDevice})
+	assert.NoError(t, err)
+	open()
+}

@@ -74,6 +74,37 @@ func TestHostPoolImport(t *testing.T) {
 	peer.Signal()
 }
 
+func TestHostPoolLeavesABlockMapped(t *testing.T) {
+	const block = 32 * dt.MiB
+	peer := exporter(t, dt.NUMA)
+	r := dt.New(t)
+	var data cu.MemPoolPtrExportData
+	fd, grant := uintptr(peer.Recv(&data)[0]), dt.ReadWrite(dt.Device(0))
+	chunk := r.Chunk(block, dt.ChunkProps(dt.Device(0), 0))
+	for _, regrant := range []bool{true, false} {
+		pool := dt.Must(r.MemPoolImportFromShareableHandle(fd, dt.FD, 0))
+		r.OK(r.MemPoolSetAccess(pool, grant))
+		p := dt.Must(r.MemPoolImportPointer(pool, data))
+		r.OK(r.MemFree(p))
+		if regrant {
+			r.OK(r.MemPoolSetAccess(pool, []cu.MemAccessDesc{{Location: dt.Device(0)}}))
+			r.Is(cu.ErrAlreadyMapped, r.MemPoolSetAccess(pool, grant), "a grant that meets the block")
+			r.OK(r.MemPoolSetAccess(pool, grant))
+		}
+		r.OK(r.MemPoolDestroy(pool))
+
+		at := dt.Must(r.MemAddressReserve(block, 0, p&^(block-1), 0))
+		r.OK(r.MemMap(at, block, 0, chunk, 0))
+		if !regrant && (sim.Enabled() || at == p) {
+			r.Is(cu.ErrAlreadyMapped, r.MemSetAccess(at, block, grant), "the next mapping at its address")
+		}
+		r.OK(r.MemSetAccess(at, block, grant))
+		r.OK(r.MemUnmap(at, block))
+		r.OK(r.MemAddressFree(at, block))
+	}
+	peer.Signal()
+}
+
 func TestExporterReusesImportedMemory(t *testing.T) {
 	peer := dt.Child(t, sim.Config{}, func(r *dt.Rig, peer *dt.Peer) {
 		pool, p := exportWord(r, peer, dt.Device(0))

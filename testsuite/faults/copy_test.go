@@ -10,7 +10,7 @@ import (
 )
 
 // transferSizes take the three ways of a copy with Go memory.
-var transferSizes = []int{size, 260 * h.KiB, 4 * h.MiB}
+var transferSizes = []int{size, 260 * h.KiB, h.MiB + size, 4 * h.MiB}
 
 func fill[T uint8 | uint16 | uint32](value T) func(*rig) operation {
 	return func(r *rig) operation {

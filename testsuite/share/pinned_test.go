@@ -32,7 +32,7 @@ var pinnedImporter = h.NewRole("pinned importer", func(t *testing.T, parent *h.P
 	closeAll(t, h.Must(d.Import())(t)) // the process's first use of the driver
 
 	e := begin(t)
-	for round := range uint32(2) { // the driver may refuse the first grant on a pool that it has seen before
+	for round := range uint32(2) {
 		pool := h.Own(d.Import())(t)
 		require.Equal(t, info, pool.Info())
 		refused(t, pool.SetPeers(), core.ErrInvalid, "every device")
@@ -48,11 +48,6 @@ var pinnedImporter = h.NewRole("pinned importer", func(t *testing.T, parent *h.P
 		e.Add(s, b, 1)
 		closeAll(t, b, pool)
 		warmedUp(e)
-	}
-
-	// These take the addresses that the pool had, which fails if the driver has left them mapped.
-	for i := range 64 {
-		e.Alloc(memory.Plain(), (2+30*(i%2))*h.MiB)
 	}
 })
 
@@ -74,6 +69,25 @@ func TestPinnedPoolCrosses(t *testing.T) { sharePinnedPool(t) }
 func TestPinnedPoolServesEveryDevice(t *testing.T) {
 	if h.Isolated(t, twoDevices("")) {
 		sharePinnedPool(t)
+	}
+}
+
+// The driver leaves an imported pinned pool's blocks mapped, unless it is made to find them.
+func TestClosedPinnedPoolLeavesNothingMapped(t *testing.T) {
+	const block = 32 * h.MiB
+	e := begin(t)
+	h.NeedHostPools(t)
+	pool := e.Watch(memory.NewPinnedPool(e.Dev, memory.PinnedPoolOptions{Shareable: true, MaxSize: 4 * block, Location: memory.OnNode(0)}))
+	names := []ipc.BufferDescriptor{
+		h.Must(ipc.ExportBuffer(e.Alloc(pool, h.KiB)))(t), h.Must(ipc.ExportBuffer(e.Alloc(pool, 2*block)))(t),
+	}
+	imported := h.Own(h.Own(ipc.ExportPool(pool))(t).Import())(t)
+	small, large := h.Own(imported.Import(names[0]))(t), h.Own(imported.Import(names[1]))(t)
+	first := small.Ptr() &^ (block - 1)
+	closeAll(t, small, large, imported)
+	warmedUp(e)
+	for i := range bindings.DevicePtr(3) {
+		e.Alloc(virtual(t, e, memory.VirtualOptions{AddressHint: first + i*block}), block)
 	}
 }
 

@@ -12,6 +12,8 @@ from ._cuda import Device, call, driver
 from ._errors import DriverError, Error
 from ._wire import Descriptor, Kind
 
+_MOST_BLOCKS = 1 << 16  # more 32 MiB blocks than a host has
+
 
 @dataclass(eq=False)
 class Mapping:
@@ -35,6 +37,31 @@ class _Pool:
     imports: int = 0  # each needs its own destroy, and none may come while a pointer is open
     users: int = 0
     names: set[bytes] = field(default_factory=set)
+    granted: set[int] = field(default_factory=set)  # the devices that were let into a host pool
+
+    def grant(self, ordinal: int, retries: int) -> None:
+        access = _access(driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, ordinal)
+        for left in range(retries, -1, -1):
+            try:
+                call("cuMemPoolSetAccess", self.handle, [access], 1)
+                break
+            except DriverError as error:
+                if error.status != _cuda.ALREADY_MAPPED or not left:
+                    raise
+        self.granted.add(ordinal)
+
+    def destroy(self) -> None:
+        # Driver 580 loses track of each block that an import maps under an existing grant, and
+        # leaves it mapped: the next allocation at its address fails with ALREADY_MAPPED. A new
+        # grant fails at the first such block too, but unmaps it, so it is repeated.
+        with ExitStack() as last:
+            for _ in range(self.imports):
+                last.callback(call, "cuMemPoolDestroy", self.handle)
+            for ordinal in list(self.granted):
+                access = _access(driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, ordinal)
+                access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_NONE
+                call("cuMemPoolSetAccess", self.handle, [access], 1)
+                self.grant(ordinal, _MOST_BLOCKS)
 
 
 # The driver gives all imports of a pool one handle, and all imports of a pointer one address
@@ -94,7 +121,8 @@ class ImportedPool:
             self._pool.users += 1
         try:
             if self.host:
-                self._grant()
+                with _lock, self.device.current():
+                    self._pool.grant(self.device.ordinal, 1)  # other code may have left a block
         except DriverError:
             self.close()
             raise
@@ -108,16 +136,6 @@ class ImportedPool:
         if any(descriptor.pool):
             pool.names.add(descriptor.pool)
         return pool
-
-    def _grant(self) -> None:
-        on_device = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        request = (self._pool.handle, [_access(on_device, self.device.ordinal)], 1)
-        try:
-            self.device.call("cuMemPoolSetAccess", *request)
-        except DriverError as error:  # a pool that was imported before can refuse the first grant
-            if error.status != _cuda.ALREADY_MAPPED:
-                raise
-            self.device.call("cuMemPoolSetAccess", *request)
 
     def open(self, descriptor: Descriptor, undo: ExitStack) -> int:
         data = _cuda.from_blob(driver.CUmemPoolPtrExportData, descriptor.handles[0])
@@ -145,8 +163,7 @@ class ImportedPool:
             self._pool.users -= 1
             if self._pool.users == 0:
                 del _pools[int(self._pool.handle)]
-                for _ in range(self._pool.imports):
-                    call("cuMemPoolDestroy", self._pool.handle)
+                self._pool.destroy()
 
 
 def _open_legacy(descriptor: Descriptor, undo: ExitStack) -> int:

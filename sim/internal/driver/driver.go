@@ -75,7 +75,6 @@ type Driver struct {
 	defaultPools  map[place]*pool
 	currentPools  map[place]*pool
 	importedPools map[machine.ID]*pool
-	staleGrants   map[machine.ID]rights // of host pools that were imported before
 	legacyImports map[machine.ID]*region
 
 	captures     map[*capture]bool
@@ -98,7 +97,7 @@ func New(m *machine.Machine, o Options) (*Driver, error) {
 		graveyard: graveyard{pending: map[*region]bool{}},
 		pools:     map[*pool]bool{}, unsettled: map[*pool]bool{},
 		defaultPools: map[place]*pool{}, currentPools: map[place]*pool{},
-		importedPools: map[machine.ID]*pool{}, staleGrants: map[machine.ID]rights{},
+		importedPools: map[machine.ID]*pool{},
 		legacyImports: map[machine.ID]*region{},
 		captures:      map[*capture]bool{}, hostFuncTIDs: map[int]bool{},
 	}

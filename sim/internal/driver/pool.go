@@ -37,8 +37,11 @@ type pool struct {
 	exported bool
 
 	imported bool
-	imports  int    // pointers that the host has not freed
-	regrant  rights // devices whose next grant fails
+	imports  int // pointers that the host has not freed
+	// For each device, the blocks of a host pool that an import mapped under an existing grant. The
+	// hardware's driver loses track of those: a revoke or a destroy leaves them mapped.
+	strays map[*device]int
+	seen   map[int64]bool // the blocks that have ever been mapped, by offset
 }
 
 const (
@@ -137,8 +140,9 @@ func (c call) memPoolDestroy(h cu.MemoryPool) {
 	}
 	if p.device != nil {
 		p.device.leftover = p.rights
-	} else if p.imported && p.rights != (rights{}) {
-		c.staleGrants[p.record.extent.ID()] = p.rights
+	}
+	for dev, n := range p.strays {
+		dev.strays += n
 	}
 	c.finish(p)
 }
@@ -292,8 +296,8 @@ func (c call) memPoolSetAccess(h cu.MemoryPool, list *cu.MemAccessDesc, count ui
 		dev := c.device(cu.Device(a.Location.ID))
 		need(dev != p.device || a.Flags == readWrite, cu.ErrInvalidDevice)
 		need(c.reaches(dev, p.device), cu.ErrInvalidDevice)
-		if a.Flags == readWrite && p.regrant[dev.ordinal] != noAccess {
-			p.regrant[dev.ordinal] = noAccess
+		if a.Flags == readWrite && p.rights[dev.ordinal] == noAccess && p.strays[dev] > 0 {
+			p.strays[dev]--
 			refuse(cu.ErrAlreadyMapped)
 		}
 		granted[dev.ordinal] = a.Flags

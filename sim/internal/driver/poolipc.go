@@ -97,9 +97,9 @@ func (c call) memPoolImport(out *cu.MemoryPool, handle uintptr, by cu.MemAllocat
 			p.fd, err = unix.FcntlInt(handle, unix.F_DUPFD_CLOEXEC, 0)
 			check(err, cu.ErrOperatingSystem)
 		}
-		p.imported, p.record, p.regrant = true, record.retain(), c.staleGrants[id]
+		p.imported, p.record = true, record.retain()
+		p.strays, p.seen = map[*device]int{}, map[int64]bool{}
 		p.handleTypes = cu.MemAllocationHandleType(record.extent.HandleTypes)
-		delete(c.staleGrants, id)
 		c.importedPools[id] = p
 		c.addPool(p)
 	}
@@ -134,6 +134,12 @@ func (d *Driver) mapBlock(p *pool, offset int64) *block {
 	s := d.newStore(extent)
 	b := &block{store: s, addr: s.locate(p.device)}
 	p.blocks = append(p.blocks, b)
+	for _, dev := range d.devices {
+		if p.device == nil && !p.seen[offset] && p.rights[dev.ordinal] != noAccess {
+			p.strays[dev]++
+		}
+	}
+	p.seen[offset] = true
 	return b
 }
 
