@@ -62,7 +62,7 @@ sanitize)
 	case ${1:--} in -*) set -- core share conn model "$@" ;; esac
 	export CUGO_TEST_SANITIZER=1
 	suites 'compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 9' "$@" \
-		'-test.skip=KernelFault|KernelCannotWrite|FreeMemory|MemoryComesBack|HandlesCrossOnce|RepeatsTake|FreeWaitsForEveryStream|EachStreamWaitsOnly'
+		'-test.skip=KernelFault|KernelCannotWrite|FreeMemory|MemoryComesBack|HandlesCrossOnce|RepeatsTake|FreeWaitsForEveryStream|EachStreamWaitsOnly|OrderedOnlyOnRequest'
 	;;
 soak) export CUGO_TEST_SOAK="${1:-3m}" && suites '' soak ;;
 interop) exec "$here/interop/run" "$@" ;;

@@ -52,6 +52,7 @@ class Stream:
 
     def fill(self, ptr, size, byte):
         """The driver refuses a fill that crosses from one chunk of host memory into the next."""
+        ptr = int(ptr)
         end = ptr + size
         while ptr < end:
             part = min(end - ptr, CHUNK - ptr % CHUNK)
