@@ -126,6 +126,7 @@ func TestRefusedSends(t *testing.T) {
 		{with(e.Alloc(e.Pool(memory.PoolOptions{}), size)), core.ErrInvalid, "the option Shareable"},
 		{with(e.Alloc(memory.Pinned(), size)), core.ErrInvalid, "memory.NewPinnedPool"},
 		{with(e.Alloc(memory.Managed(), size)), core.ErrInvalid, "memory.NewPool"},
+		{with(e.Alloc(h.Must(memory.NewGraphMemory(e.Dev))(t), size)), core.ErrInvalid, "memory.NewPool"},
 		{with(e.Alloc(unshared, size)), core.ErrInvalid, "memory.ShareNone"},
 		{with(received.Buffer), core.ErrInvalid, "cannot be passed on"},
 		{with(h.Own(received.Buffer.View(8, 8))(t)), core.ErrInvalid, "cannot be passed on"},
