@@ -52,6 +52,12 @@ type segment struct {
 }
 
 func reserve(d *gpu.Device, size, alignment int, hint bindings.DevicePtr) (*segment, error) {
+	vacancy.RLock()
+	defer vacancy.RUnlock()
+	return reserveLocked(d, size, alignment, hint)
+}
+
+func reserveLocked(d *gpu.Device, size, alignment int, hint bindings.DevicePtr) (*segment, error) {
 	base, err := d.Driver().MemAddressReserve(uint64(size), uint64(alignment), hint, 0)
 	if err != nil {
 		return nil, d.Wrap(fmt.Sprintf("reserve %d bytes of addresses", size), err)
@@ -82,7 +88,7 @@ func (s *segment) fill(d *gpu.Device, chunks []*chunk) error {
 			run += chunks[i].size
 		}
 		if access := chunks[first].access; len(access) > 0 { // the driver refuses an empty list
-			if err := d.Driver().MemSetAccess(at, uint64(run), access); err != nil {
+			if err := pastStray(func() error { return d.Driver().MemSetAccess(at, uint64(run), access) }); err != nil {
 				return fail("grant access to", first, err)
 			}
 		}

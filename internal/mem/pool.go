@@ -35,11 +35,13 @@ type Pool struct {
 	fd       int // -1 unless it can be shared
 	leave    func() error
 
-	access sync.Mutex
+	access  sync.Mutex
+	granted []int // the devices that were let into a host pool
 
 	// For an imported pool, under sharing:
 	users    int
 	verified bool
+	blocks   map[bindings.DevicePtr]struct{} // see noteBlocks
 	byData   map[bindings.MemPoolPtrExportData]*PoolImport
 	byPtr    map[bindings.DevicePtr]*PoolImport
 }

@@ -12,55 +12,25 @@ func accessFor(ordinal int, flags bindings.MemAccessFlags) bindings.MemAccessDes
 	return bindings.MemAccessDesc{Location: DeviceLocation(ordinal), Flags: flags}
 }
 
-// eachCapable calls change for every device that has pools, with a function that sets its access.
-func (p *Pool) eachCapable(change func(set func(bindings.MemAccessFlags) error) error) error {
+// grantAll lets every device that has pools into a host pool.
+func (p *Pool) grantAll() error {
+	n, err := gpu.Count()
+	if err != nil {
+		return err
+	}
 	driver := p.dev.Driver()
-	n, err := driver.DeviceGetCount()
-	for ordinal := 0; ordinal < int(n) && err == nil; ordinal++ {
-		var capable int32
-		capable, err = driver.DeviceGetAttribute(bindings.DeviceAttributeMemoryPoolsSupported, bindings.Device(ordinal))
+	for ordinal := range n {
+		capable, err := driver.DeviceGetAttribute(bindings.DeviceAttributeMemoryPoolsSupported, bindings.Device(ordinal))
 		if err == nil && capable != 0 {
-			err = change(func(flags bindings.MemAccessFlags) error {
-				return driver.MemPoolSetAccess(p.handle, []bindings.MemAccessDesc{accessFor(ordinal, flags)})
-			})
+			grant := []bindings.MemAccessDesc{accessFor(ordinal, bindings.MemAccessFlagsProtReadWrite)}
+			err = pastStray(func() error { return driver.MemPoolSetAccess(p.handle, grant) })
+			p.granted = append(p.granted, ordinal)
+		}
+		if err != nil {
+			return p.dev.Wrap("let a device into a host pool", err)
 		}
 	}
-	return err
-}
-
-// grant gives access, and tries again up to retries times while the driver answers ALREADY_MAPPED.
-func grant(set func(bindings.MemAccessFlags) error, retries int) error {
-	err := set(bindings.MemAccessFlagsProtReadWrite)
-	for ; retries > 0 && errors.Is(err, bindings.ErrAlreadyMapped); retries-- {
-		err = set(bindings.MemAccessFlagsProtReadWrite)
-	}
-	return err
-}
-
-// grantAll lets every device that has pools into a host pool. The first try can meet a block that
-// other code has left mapped; see reclaimBlocks.
-func (p *Pool) grantAll() error {
-	return p.dev.Wrap("let a device into a host pool", p.eachCapable(func(set func(bindings.MemAccessFlags) error) error {
-		return grant(set, 1)
-	}))
-}
-
-// mostBlocks is more 32 MiB blocks than a host has.
-const mostBlocks = 1 << 16
-
-// reclaimBlocks runs before an imported host pool is destroyed. Driver 580 loses track of each block
-// that an import maps under an existing grant, and leaves it mapped after the destroy: the next
-// allocation at its address, by any library, then fails with ALREADY_MAPPED. A new grant fails in the
-// same way at the first such block, but unmaps it. So granting until it succeeds leaves none.
-func (p *Pool) reclaimBlocks() error {
-	return p.dev.Cleanup("unmap an imported host pool", func() error {
-		return p.eachCapable(func(set func(bindings.MemAccessFlags) error) error {
-			if err := set(bindings.MemAccessFlagsProtNone); err != nil {
-				return err
-			}
-			return grant(set, mostBlocks)
-		})
-	})
+	return nil
 }
 
 // revokeAll runs before a destroy, because a pool that gets the same handle later

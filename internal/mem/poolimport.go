@@ -73,7 +73,7 @@ func ImportPool(fd int, origin PoolOrigin) (*Pool, error) {
 		return p.reuse(location, origin.ID)
 	}
 	p := newPool(d, handle, location, traits, 1)
-	p.fd, p.id, p.users = own, origin.ID, 1
+	p.fd, p.id, p.users, p.blocks = own, origin.ID, 1, map[bindings.DevicePtr]struct{}{}
 	p.byData, p.byPtr = map[bindings.MemPoolPtrExportData]*PoolImport{}, map[bindings.DevicePtr]*PoolImport{}
 	if err = p.learnLocation(); err == nil && origin.Host {
 		err = p.grantAll()
@@ -151,11 +151,10 @@ func (p *Pool) dropLocked() error {
 	}
 	delete(poolsByID, p.id)
 	delete(poolsByHandle, p.handle)
-	var err error
-	if p.verified && OnHost(p.location) {
-		err = p.reclaimBlocks()
+	if len(p.blocks) > 0 {
+		return p.destroyAndClear()
 	}
-	return errors.Join(err, p.destroyLocked())
+	return p.destroyLocked()
 }
 
 // PoolImport is an imported pointer. It is the Backing of each import of it.
@@ -204,7 +203,9 @@ func (p *Pool) importLocked(data bindings.MemPoolPtrExportData) (*PoolImport, er
 		im = &PoolImport{pool: p, ptr: ptr}
 		p.byPtr[ptr] = im
 		p.users++
-		err = im.measure()
+		if err = im.measure(); OnHost(p.location) {
+			p.noteBlocks(ptr, max(im.size, 1))
+		}
 	}
 	im.users++
 	im.keys = append(im.keys, data)

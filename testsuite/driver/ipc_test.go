@@ -95,7 +95,7 @@ func TestHostPoolLeavesABlockMapped(t *testing.T) {
 
 		at := dt.Must(r.MemAddressReserve(block, 0, p&^(block-1), 0))
 		r.OK(r.MemMap(at, block, 0, chunk, 0))
-		if !regrant && (sim.Enabled() || at == p) {
+		if !regrant && at == p { // the simulator never gives a reservation the addresses of host memory
 			r.Is(cu.ErrAlreadyMapped, r.MemSetAccess(at, block, grant), "the next mapping at its address")
 		}
 		r.OK(r.MemSetAccess(at, block, grant))

@@ -89,7 +89,8 @@ func TestEachCall(t *testing.T) {
 				})
 				for _, c := range calls {
 					t.Run(c.String(), func(t *testing.T) { failOnce(t, c, prepare) })
-					if slices.Contains(allocators, c.name) {
+					// A shutdown allocates only to clean up, in the background, and does not try again.
+					if slices.Contains(allocators, c.name) && !strings.HasPrefix(name, "ipc.Conn.Shutdown") {
 						t.Run(c.String()+" short of memory", func(t *testing.T) { runShort(t, c, prepare) })
 					}
 				}

@@ -167,9 +167,6 @@ func run(t testing.TB, e *h.Env, other *peer, p program) map[string]int {
 				errs[i] = fmt.Errorf("goroutine %d: %w", i, err)
 			}
 		})
-		if h.Sanitized() { // its table of allocations goes stale when threads free and allocate at once
-			actors.Wait()
-		}
 	}
 	actors.Wait()
 	assert.NoError(t, errors.Join(errors.Join(errs...), w.close()))

@@ -1,6 +1,7 @@
 package share
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -72,7 +73,7 @@ func TestPinnedPoolServesEveryDevice(t *testing.T) {
 	}
 }
 
-// The driver leaves an imported pinned pool's blocks mapped, unless it is made to find them.
+// The driver leaves an imported pinned pool's blocks mapped, which fails the next mapping there.
 func TestClosedPinnedPoolLeavesNothingMapped(t *testing.T) {
 	const block = 32 * h.MiB
 	e := begin(t)
@@ -84,11 +85,31 @@ func TestClosedPinnedPoolLeavesNothingMapped(t *testing.T) {
 	imported := h.Own(h.Own(ipc.ExportPool(pool))(t).Import())(t)
 	small, large := h.Own(imported.Import(names[0]))(t), h.Own(imported.Import(names[1]))(t)
 	first := small.Ptr() &^ (block - 1)
-	closeAll(t, small, large, imported)
+	closeAll(t, large)
+	e.Sync() // the driver now drops that buffer's blocks, and keeps the other's until the end
+	closeAll(t, small, imported)
 	warmedUp(e)
+
+	// These are raw calls, since cugo's own would get past a stray mapping.
+	driver, device := e.Driver(), bindings.MemLocation{Type: bindings.MemLocationTypeDevice}
+	chunk := h.Must(driver.MemCreate(block, bindings.MemAllocationProp{Type: bindings.MemAllocationTypePinned, Location: device}, 0))(t)
 	for i := range bindings.DevicePtr(3) {
-		e.Alloc(virtual(t, e, memory.VirtualOptions{AddressHint: first + i*block}), block)
+		at := h.Must(driver.MemAddressReserve(block, 0, first+i*block, 0))(t)
+		require.NoError(t, errors.Join(driver.MemMap(at, block, 0, chunk, 0),
+			driver.MemSetAccess(at, block, []bindings.MemAccessDesc{{Location: device, Flags: bindings.MemAccessFlagsProtReadWrite}}),
+			driver.MemUnmap(at, block), driver.MemAddressFree(at, block)))
 	}
+	require.NoError(t, driver.MemRelease(chunk))
+}
+
+func TestVirtualMemoryGetsPastAStrayMapping(t *testing.T) {
+	h.NeedSim(t, "injected failures")
+	e := begin(t)
+	stop := sim.Inject(sim.Fault{Function: "cuMemSetAccess", Status: bindings.ErrAlreadyMapped})
+	b, err := virtual(t, e, memory.VirtualOptions{}).Alloc(e.S, 1)
+	require.Len(t, stop(), 1)
+	e.Fill(e.S, h.Own(b, err)(t), 1)
+	e.Check(e.S, b, 1, 0)
 }
 
 func TestRefusedGrantIsRetriedOnce(t *testing.T) {

@@ -12,7 +12,7 @@ from ._cuda import Device, call, driver
 from ._errors import DriverError, Error
 from ._wire import Descriptor, Kind
 
-_MOST_BLOCKS = 1 << 16  # more 32 MiB blocks than a host has
+_BLOCK = 32 << 20  # the unit, and the alignment, in which the driver maps a pool
 
 
 @dataclass(eq=False)
@@ -38,30 +38,22 @@ class _Pool:
     users: int = 0
     names: set[bytes] = field(default_factory=set)
     granted: set[int] = field(default_factory=set)  # the devices that were let into a host pool
-
-    def grant(self, ordinal: int, retries: int) -> None:
-        access = _access(driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, ordinal)
-        for left in range(retries, -1, -1):
-            try:
-                call("cuMemPoolSetAccess", self.handle, [access], 1)
-                break
-            except DriverError as error:
-                if error.status != _cuda.ALREADY_MAPPED or not left:
-                    raise
-        self.granted.add(ordinal)
+    blocks: set[int] = field(default_factory=set)  # the addresses of those that a host pool mapped
 
     def destroy(self) -> None:
-        # Driver 580 loses track of each block that an import maps under an existing grant, and
-        # leaves it mapped: the next allocation at its address fails with ALREADY_MAPPED. A new
-        # grant fails at the first such block too, but unmaps it, so it is repeated.
-        with ExitStack() as last:
-            for _ in range(self.imports):
-                last.callback(call, "cuMemPoolDestroy", self.handle)
-            for ordinal in list(self.granted):
-                access = _access(driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, ordinal)
-                access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_NONE
-                call("cuMemPoolSetAccess", self.handle, [access], 1)
-                self.grant(ordinal, _MOST_BLOCKS)
+        """Driver 580 leaves a host pool's blocks mapped, and the next allocation there then fails.
+
+        A cuMemSetAccess that fails so does clear the addresses, so one is made for each block.
+        """
+        for _ in range(self.imports):
+            call("cuMemPoolDestroy", self.handle)
+        with ExitStack() as undo:
+            held = []
+            for block in self.blocks:
+                held.append(int(call("cuMemAddressReserve", _BLOCK, 0, block, 0)))
+                undo.callback(call, "cuMemAddressFree", held[-1], _BLOCK)
+            for ordinal in self.granted if held else ():
+                _clear(ordinal, held)
 
 
 # The driver gives all imports of a pool one handle, and all imports of a pointer one address
@@ -93,6 +85,30 @@ def _access(location_type: Any, location_id: int, read_only: bool = False) -> An
     return access
 
 
+def _grant(name: str, *args: object) -> None:
+    """Repeat a grant that has met, and so cleared, a stray mapping."""
+    try:
+        call(name, *args)
+    except DriverError as error:
+        if error.status != _cuda.ALREADY_MAPPED:
+            raise
+        call(name, *args)
+
+
+def _clear(ordinal: int, blocks: list[int]) -> None:
+    on_device = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties = driver.CUmemAllocationProp()
+    properties.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type, properties.location.id = on_device, ordinal
+    with ExitStack() as undo:
+        chunk = call("cuMemCreate", _BLOCK, properties, 0)
+        undo.callback(call, "cuMemRelease", chunk)
+        for block in blocks:
+            call("cuMemMap", block, _BLOCK, 0, chunk, 0)
+            undo.callback(call, "cuMemUnmap", block, _BLOCK)
+            _grant("cuMemSetAccess", block, _BLOCK, [_access(on_device, ordinal)], 1)
+
+
 def _require_fds(descriptor: Descriptor) -> None:
     if any(fd < 0 for fd in descriptor.fds):
         raise Error("its file descriptors were dropped on arrival; raise the limit (ulimit -n)")
@@ -121,8 +137,11 @@ class ImportedPool:
             self._pool.users += 1
         try:
             if self.host:
+                on_device = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+                access = _access(on_device, self.device.ordinal)
                 with _lock, self.device.current():
-                    self._pool.grant(self.device.ordinal, 1)  # other code may have left a block
+                    _grant("cuMemPoolSetAccess", self._pool.handle, [access], 1)
+                    self._pool.granted.add(self.device.ordinal)
         except DriverError:
             self.close()
             raise
@@ -143,6 +162,10 @@ class ImportedPool:
             ptr = int(call("cuMemPoolImportPointer", self._pool.handle, data))
             _pointers[ptr] = _pointers.get(ptr, 0) + 1
         undo.callback(self._free, ptr)
+        if self.host:
+            base, size = call("cuMemGetAddressRange", ptr)
+            with _lock:
+                self._pool.blocks.update(range(int(base) & -_BLOCK, int(base) + size, _BLOCK))
         _require_fit(descriptor, ptr)
         on_host = int(driver.CUmemorytype.CU_MEMORYTYPE_HOST)
         memory_type = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
@@ -212,7 +235,7 @@ def _open_virtual(
     grants = [_access(types.CU_MEM_LOCATION_TYPE_DEVICE, device.ordinal, read_only)]
     if host:
         grants.append(_access(place, number, read_only))
-    call("cuMemSetAccess", base, total, grants, len(grants))
+    _grant("cuMemSetAccess", base, total, grants, len(grants))
     return base, host
 
 

@@ -16,7 +16,6 @@ type device struct {
 	peers   rights    // devices whose plain memory this one may reach
 
 	leftover rights // a destroyed pool's peers, which the next pool inherits
-	strays   int    // blocks that destroyed pools have left mapped
 	graphs   graphMemory
 }
 

@@ -39,7 +39,7 @@ type pool struct {
 	imported bool
 	imports  int // pointers that the host has not freed
 	// For each device, the blocks of a host pool that an import mapped under an existing grant. The
-	// hardware's driver loses track of those: a revoke or a destroy leaves them mapped.
+	// hardware's driver loses track of those: a revoke leaves them mapped, and the next grant fails on each.
 	strays map[*device]int
 	seen   map[int64]bool // the blocks that have ever been mapped, by offset
 }
@@ -140,9 +140,6 @@ func (c call) memPoolDestroy(h cu.MemoryPool) {
 	}
 	if p.device != nil {
 		p.device.leftover = p.rights
-	}
-	for dev, n := range p.strays {
-		dev.strays += n
 	}
 	c.finish(p)
 }

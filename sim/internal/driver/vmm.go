@@ -188,13 +188,6 @@ func (c call) memSetAccess(ptr cu.DevicePtr, size uint64, list *cu.MemAccessDesc
 		}
 	}
 	for _, a := range grants {
-		// On hardware a stray block fails only the next mapping at its address. Here it fails the next one anywhere.
-		if !isHost(a.Location) && a.Flags != noAccess && c.devices[a.Location.ID].strays > 0 {
-			c.devices[a.Location.ID].strays--
-			refuse(cu.ErrAlreadyMapped)
-		}
-	}
-	for _, a := range grants {
 		for _, r := range regions {
 			if !isHost(a.Location) {
 				r.rights[a.Location.ID] = a.Flags
