@@ -2,6 +2,7 @@
 # Runs the bundle's checks on a GPU. `make bundle` installs it as dist/run.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
+export CUGO_TEST_DRIVER=gpu
 
 usage() {
 	cat >&2 <<END
@@ -30,8 +31,7 @@ suites() {
 		gzip -dc "$here/tests/$name.test.gz" >"$work/$name.test"
 		chmod 755 "$work" "$work/$name.test"
 		start=$(date +%s) status=0
-		# shellcheck disable=SC2086 # the wrapper is a command with its arguments
-		CUGO_TEST_DRIVER=gpu $wrapper "$work/$name.test" -test.v -test.timeout=10m "$@" >"$work/log" 2>&1 || status=$?
+		$wrapper "$work/$name.test" -test.v -test.timeout=10m "$@" >"$work/log" 2>&1 || status=$?
 		if [ -n "${CUGO_TEST_LOG:-}" ]; then cat "$work/log" >>"$CUGO_TEST_LOG"; fi
 		if [ $status -eq 0 ] && [ "$name" != soak ]; then
 			grep -E -e '--- SKIP|ERROR SUMMARY' "$work/log" | sort | uniq || true
@@ -50,22 +50,33 @@ suites() {
 	echo "PASSED on the GPU:$names"
 }
 
+# sanitized BINARY [FLAG...] gives each test of conn a process of its own. The sanitizer keeps the size
+# of an import that has been freed, and takes a larger one at that address to be out of bounds.
+sanitized() {
+	set -- compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 9 "$@"
+	[ "$name" = conn ] || { "$@"; return; }
+	outcome=0
+	# shellcheck disable=SC2016 # the inner shell expands it
+	CUGO_TEST_DRIVER=sim "$work/conn.test" -test.list '^Test' |
+		xargs -P 3 -I {} sh -c '"$@" >"$0" 2>&1' "$work/{}.part" "$@" '-test.run=^{}$' || outcome=$?
+	cat "$work"/*.part
+	return $outcome
+}
+
 [ $# -gt 0 ] || usage
 command=$1
 shift
 case $command in
 test) suites '' "$@" ;;
 sanitize)
-	# The raw driver's suite misuses memory on purpose. In the model, the sanitizer reports writes as out
-	# of bounds that pass the simulator's checks, where threads free and allocate at once.
+	# The raw driver's suite misuses memory on purpose, and the model cannot avoid the sanitizer's stale records.
 	case ${1:--} in -*) set -- core share conn "$@" ;; esac
 	skip='KernelFault|KernelCannotWrite' # fault on purpose
 	skip="$skip|FreeMemory|MemoryComesBack|HandlesCrossOnce|RepeatsTake" # count device memory, of which it takes a share
-	skip="$skip|FreeWaitsForEvery|EachStreamWaitsOnly|OrderedOnlyOnRequest" # it makes one stream wait for another's kernel
-	skip="$skip|IsKilled|RandomKills|Stalled" # it reports a read of a dead exporter's memory
-	skip="$skip|^TestCloseRacesWithUse" # crashed in a graph's launch, and only under it
+	skip="$skip|FreeWaitsForEvery|EachStreamWaitsOnly|OrderedOnlyOnRequest|MayBeDestroyed" # it waits for a held stream
+	skip="$skip|^TestCloseRacesWithUse" # has crashed in a graph's launch, and only under it
 	export CUGO_TEST_SANITIZER=1
-	suites 'compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 9' "$@" "-test.skip=$skip"
+	suites sanitized "$@" "-test.skip=$skip"
 	;;
 soak) export CUGO_TEST_SOAK="${1:-3m}" && suites '' soak ;;
 interop) exec "$here/interop/run" "$@" ;;
