@@ -27,6 +27,19 @@ func (g *Gate) Enter() bool {
 	}
 }
 
+// join is an Enter that also works on a shut gate, for as long as somebody inside keeps the handle valid.
+func (g *Gate) join() bool {
+	for {
+		state := g.state.Load()
+		if state == shut {
+			return false
+		}
+		if g.state.CompareAndSwap(state, state+1) {
+			return true
+		}
+	}
+}
+
 // enterAlone is an Enter that fails unless the gate is empty, and that others can see through
 // hasLoner. They may still enter.
 func (g *Gate) enterAlone() bool { return g.state.CompareAndSwap(0, alone) }
@@ -52,10 +65,10 @@ func (g *Gate) ShutAndWait() (last bool) {
 		return false
 	}
 	g.Shut()
-	for start := time.Now(); g.state.Load() != shut+1; {
+	for start := time.Now(); !g.state.CompareAndSwap(shut+1, shut); {
 		Nap(time.Since(start))
 	}
-	return g.Leave()
+	return true
 }
 
 // IsShut reports whether Shut has been called.

@@ -25,7 +25,7 @@ func (s *Stream) query() (bool, error) {
 
 // Idle reports whether an open or closed stream has no work left.
 func (s *Stream) Idle() (bool, error) {
-	if !s.gate.Enter() {
+	if !s.gate.join() {
 		return s.isDrained(), nil
 	}
 	defer s.Leave()
@@ -111,9 +111,9 @@ func (s *Stream) after(arrive func()) error {
 	return err
 }
 
-// Drain waits for the work now queued on an open or closed stream.
+// Drain waits for the work now queued on an open or closed stream. The caller may have entered it.
 func (s *Stream) Drain(ctx context.Context) error {
-	if !s.gate.Enter() {
+	if !s.gate.join() {
 		done := make(chan struct{})
 		_ = s.after(func() { close(done) }) // makes no driver call on a closed stream
 		select {

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/sim"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
@@ -139,4 +140,17 @@ func TestWaitIgnoresLaterWork(t *testing.T) {
 	open()
 	assert.NoError(t, <-done)
 	assert.False(t, h.Must(e.S.Finished())(t))
+}
+
+// A copy waits for the stream that it has entered. A Close just before must not make it wait for itself.
+func TestCallInsideAClosedStreamCanWaitForIt(t *testing.T) {
+	e := h.New(t)
+	s := e.Stream()
+	inside, open := (*gpu.Stream)(s), e.Hold(s)
+	require.NoError(t, errors.Join(inside.Enter(), s.Close()))
+	defer inside.Leave()
+	refused(t, inside.Drain(soon(t)), context.DeadlineExceeded)
+	open()
+	require.NoError(t, inside.Drain(e.Ctx))
+	assert.True(t, h.Must(inside.Idle())(t))
 }

@@ -124,14 +124,14 @@ func shareWrapped(t *testing.T, opts memory.VirtualOptions, via ipc.Transport) {
 	d := exportVirtual(t, foreign)
 	require.Equal(t, exportVirtual(t, h.Own(b.View(offset, size))(t)).Layout(), d.Layout())
 	holds(t, e, h.Own(d.Import(ipc.ImportOptions{}))(t), 3, offset)
+	if via == ipc.ViaFD && !h.OnGPU() { // before there is a connection, whose own calls would take the faults
+		failEveryCall(t, e, func() (io.Closer, error) { return ipc.ExportFD(foreign) })
+		failEveryCall(t, e, func() (io.Closer, error) { return io.NopCloser(nil), h.Err(ipc.TransportOf(foreign)) })
+	}
 
 	sender, receiver := loop(t)
 	require.NoError(t, sender.Send(e.Ctx, e.S, h.Own(foreign.View(7, size-7))(t), nil))
 	holds(t, e, receive(t, e, receiver).Buffer, 3, offset+7)
-	if via == ipc.ViaFD && !h.OnGPU() {
-		failEveryCall(t, e, func() (io.Closer, error) { return ipc.ExportFD(foreign) })
-		failEveryCall(t, e, func() (io.Closer, error) { return io.NopCloser(nil), h.Err(ipc.TransportOf(foreign)) })
-	}
 	closeAll(t, foreign)
 	e.Check(e.S, b, 3, 0)
 }
