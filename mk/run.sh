@@ -74,6 +74,8 @@ sanitize)
 	skip='KernelFault|KernelCannotWrite' # fault on purpose
 	skip="$skip|FreeMemory|MemoryComesBack|HandlesCrossOnce|RepeatsTake" # count device memory, of which it takes a share
 	skip="$skip|FreeWaitsForEvery|EachStreamWaitsOnly|OrderedOnlyOnRequest|MayBeDestroyed" # it waits for a held stream
+	skip="$skip|LeaseCoversViews|OrderAndLease/streams_finish" # the same
+	skip="$skip|RandomKills|ReadersJoinAndLeave|RingWriterIsKilled" # import again at one address; see sanitized
 	skip="$skip|^TestCloseRacesWithUse" # has crashed in a graph's launch, and only under it
 	export CUGO_TEST_SANITIZER=1
 	suites sanitized "$@" "-test.skip=$skip"
