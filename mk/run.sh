@@ -42,7 +42,7 @@ suites() {
 		if [ $status -ne 0 ]; then
 			verdict=FAIL failed="$failed $name"
 			echo "The errors of $name, in short:"
-			grep -A1 -E 'Error:  |SIG[A-Z]+:|panic:|[Ff]atal |output of child' "$work/log" | cut -c1-200 | awk '!seen[$0]++' | head -n 30
+			grep -A1 -E 'Error:  |^FAIL: |SIG[A-Z]+:|panic:|[Ff]atal |output of child' "$work/log" | cut -c1-200 | awk '!seen[$0]++' | head -n 30
 		fi
 		echo "$verdict $name: $(grep -c -e '--- PASS' "$work/log") passed, $(grep -c -e '--- SKIP' "$work/log") skipped," \
 			"$(grep -c -e '--- FAIL' "$work/log") failed, $(($(date +%s) - start)) s"
