@@ -18,13 +18,13 @@ import (
 //   - a middling one waits for the stream, and is then the driver's, on an idle lane;
 //   - a large one waits too, and then goes through the pinned chunks of several lanes.
 const (
-	slotSize   = 1 << 20
-	slotPiece  = 256 << 10 // the GPU takes one of an upload while the CPU fills the next
-	slotCount  = 16
-	largeCopy  = 4 << 20
-	leastPiece = 128 << 10
-	chunkSize  = 2 << 20
-	laneCount  = 8
+	slotSize  = 1 << 20
+	slotPiece = 256 << 10 // the GPU takes one of an upload while the CPU fills the next
+	slotCount = 16
+	largeCopy = 4 << 20
+	pieceUnit = 128 << 10
+	chunkSize = 2 << 20
+	laneCount = 8
 )
 
 // stager is a device's pinned memory for copies. It is made on first use, and kept,
@@ -200,8 +200,6 @@ func newLanes(d *gpu.Device) (chan *lane, error) {
 
 // transferIdle copies memory that no queued work is ordered against.
 func (st *stager) transferIdle(ctx context.Context, d *gpu.Device, ptr bindings.DevicePtr, data []byte, upload bool) error {
-	piece := min(max(len(data)/(2*laneCount)&^(leastPiece-1), leastPiece), chunkSize)
-	lanes := min(laneCount, runtime.GOMAXPROCS(0), len(data)/(2*piece))
 	large := len(data) >= largeCopy
 	if err := st.prepare(d, large); err != nil {
 		return err
@@ -218,9 +216,10 @@ func (st *stager) transferIdle(ctx context.Context, d *gpu.Device, ptr bindings.
 		defer pinner.Unpin()
 		return st.finish(d, first, queueCopy(d, first.stream, ptr, unsafe.Pointer(&data[0]), len(data), upload))
 	}
+	piece := min(len(data)/(2*laneCount)&^(pieceUnit-1), chunkSize) // at least two for each lane
 	job := &stagedCopy{ctx: ctx, dev: d, ptr: ptr, data: data, piece: piece, upload: upload}
 	var helpers sync.WaitGroup
-	errs := make([]error, lanes)
+	errs := make([]error, min(laneCount, runtime.GOMAXPROCS(0)))
 	for i := 1; i < len(errs); i++ {
 		select {
 		case l := <-st.lanes:
