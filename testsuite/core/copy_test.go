@@ -21,7 +21,7 @@ import (
 
 // copySizes lie on both sides of each size at which a copy of a Go slice takes another way.
 var copySizes = []int{
-	1, 3, 4*h.KiB + 1, 256 * h.KiB, 256*h.KiB + 1, h.MiB - 1, h.MiB, h.MiB + 1,
+	1, 3, 4*h.KiB + 1, 64 * h.KiB, 64*h.KiB + 1, 256 * h.KiB, 256*h.KiB + 1, h.MiB - 1, h.MiB, h.MiB + 1,
 	4*h.MiB - 1, 4 * h.MiB, 4*h.MiB + 1, 6 * h.MiB,
 }
 

@@ -2,7 +2,9 @@ package core_test
 
 import (
 	"errors"
+	"fmt"
 	"math"
+	"strings"
 	"testing"
 	"unsafe"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/sim"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
 
@@ -173,4 +176,28 @@ func TestClosedPoolOutlastsItsQueuedFrees(t *testing.T) {
 	_, err := e.Driver().MemPoolGetAccess(handle, bindings.MemLocation{Type: bindings.MemLocationTypeDevice})
 	assert.NoError(t, err)
 	open()
+}
+
+// A query does not count: the driver sees a free as complete only in a call that synchronizes.
+func TestPoolIsDestroyedAfterItsFreesAreSeen(t *testing.T) {
+	h.NeedSim(t, "a record of calls")
+	for _, busy := range []bool{false, true} {
+		t.Run(fmt.Sprint("busy=", busy), func(t *testing.T) {
+			e := h.New(t)
+			pool, pools, open := e.Pool(memory.PoolOptions{}), sim.Live().Pools, e.Hold(e.S)
+			require.NoError(t, h.Must(pool.Alloc(e.S, h.KiB))(t).Close())
+			if !busy {
+				open()
+				require.NoError(t, e.S.Sync(e.Ctx))
+			}
+			stop := sim.Record()
+			require.NoError(t, pool.Close())
+			if busy {
+				e.Hold(e.S) // so that the stream is never seen idle
+				open()
+			}
+			h.Eventually(t, "the pool is destroyed", func() bool { return sim.Live().Pools < pools })
+			assert.Regexp(t, "cuEventSynchronize.*cuMemPoolDestroy", strings.Join(stop(), " "))
+		})
+	}
 }

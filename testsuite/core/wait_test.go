@@ -154,3 +154,28 @@ func TestCallInsideAClosedStreamCanWaitForIt(t *testing.T) {
 	require.NoError(t, inside.Drain(e.Ctx))
 	assert.True(t, h.Must(inside.Idle())(t))
 }
+
+// A free of plain memory waits for the held stream, and meanwhile blocks every thread that records an event.
+func TestWaitersBehindABlockedDriverHoldFewThreads(t *testing.T) {
+	h.NeedSim(t, "a driver that is known to block")
+	if !h.Isolated(t, h.Setenv("GOMAXPROCS=4")) { // a process that has no spare threads yet
+		return
+	}
+	e := h.New(t)
+	driver, open := e.Driver(), e.Hold(e.S)
+	ptr := h.Must(driver.MemAlloc(8))(t)
+	const waiters = 200
+	done := make(chan error, waiters+1)
+	go func() { done <- driver.MemFree(ptr) }()
+	h.Eventually(t, "the free waits", func() bool { return goroutinesIn(t, "call.memFree") == 1 })
+	before := pprof.Lookup("threadcreate").Count()
+	for range waiters {
+		go func() { done <- e.S.Sync(e.Ctx) }()
+	}
+	h.Eventually(t, "all wait", func() bool { return goroutinesIn(t, "(*Stream).Drain") == waiters })
+	assert.Less(t, pprof.Lookup("threadcreate").Count()-before, waiters/2)
+	open()
+	for range waiters + 1 {
+		require.NoError(t, <-done)
+	}
+}

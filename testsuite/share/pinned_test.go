@@ -2,6 +2,7 @@ package share
 
 import (
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -50,6 +51,11 @@ var pinnedImporter = h.NewRole("pinned importer", func(t *testing.T, parent *h.P
 		closeAll(t, b, pool)
 		warmedUp(e)
 	}
+
+	// These take the addresses that the pool had, which fails if the driver has left them mapped.
+	for i := range 64 {
+		e.Alloc(memory.Plain(), (2+30*(i%2))*h.MiB)
+	}
 })
 
 func sharePinnedPool(t *testing.T) {
@@ -87,7 +93,15 @@ func TestClosedPinnedPoolLeavesNothingMapped(t *testing.T) {
 	first := small.Ptr() &^ (block - 1)
 	closeAll(t, large)
 	e.Sync() // the driver now drops that buffer's blocks, and keeps the other's until the end
-	closeAll(t, small, imported)
+	if h.OnGPU() {
+		closeAll(t, small, imported)
+	} else { // the simulator leaves nothing mapped, so there the calls that clear the blocks are counted
+		stop := sim.Record()
+		closeAll(t, small, imported)
+		calls := strings.Join(stop(), " ")
+		_, after, _ := strings.Cut(calls, "cuMemPoolDestroy")
+		require.GreaterOrEqual(t, strings.Count(after, "cuMemSetAccess"), 3, calls)
+	}
 	warmedUp(e)
 
 	// These are raw calls, since cugo's own would get past a stray mapping.

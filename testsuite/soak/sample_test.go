@@ -23,7 +23,7 @@ var gauges = [...]struct {
 	name  string
 	slack int
 }{
-	{"device MiB", h.HardwareSlack / h.MiB}, {"resident MiB", 24}, {"Go heap KiB", 512}, {"fds", 0}, {"goroutines", 0}, {"threads", 6},
+	{"device MiB", 32}, {"resident MiB", 24}, {"Go heap KiB", 512}, {"fds", 0}, {"goroutines", 0}, {"threads", 6},
 }
 
 // sample has a value for each gauge. Device memory is that of the whole machine.

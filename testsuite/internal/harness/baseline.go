@@ -18,9 +18,9 @@ import (
 	"github.com/cugo/cugo/sim"
 )
 
-// HardwareSlack is the device memory that a real driver may take for itself during a test. On an H100
+// hardwareSlack is the device memory that a real driver may take for itself during a test. On an H100
 // it takes up to 130 MiB in one step, and gives that back a few MiB at a time. The simulator gets none.
-const HardwareSlack = 160 * MiB
+const hardwareSlack = 160 * MiB
 
 // settleTime is how long frees may take that wait for a peer, or for a dead process's memory.
 const settleTime = 5 * time.Second
@@ -112,7 +112,7 @@ func (e *Env) excess() (problems []string) {
 	}
 	slack := 0
 	if OnGPU() {
-		slack = HardwareSlack
+		slack = hardwareSlack
 	}
 	// Free memory is the machine's, so it is for the process that outlives the others to check.
 	if lost := e.base.free - now.free; lost > slack && os.Getenv(roleVariable) == "" && !sanitized() {
