@@ -54,8 +54,8 @@ suites() {
 	echo "PASSED on the GPU:$names"
 }
 
-# sanitized BINARY [FLAG...] gives each test of conn a process of its own. The sanitizer keeps the size
-# of an import that has been freed, and takes a larger one at that address to be out of bounds.
+# sanitized BINARY [FLAG...] gives each test of conn a process of its own. The sanitizer seems to keep
+# the size of an import that has been freed, and reports a larger one at that address as out of bounds.
 sanitized() {
 	set -- compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 9 "$@"
 	[ "$name" = conn ] || { "$@"; return; }
@@ -73,7 +73,7 @@ shift
 case $command in
 test) suites '' "$@" ;;
 sanitize)
-	# The raw driver's suite misuses memory on purpose, and the model cannot avoid the sanitizer's stale records.
+	# The raw driver's suite misuses memory on purpose, and the model gets reports like those; see sanitized.
 	case ${1:--} in -*) set -- core share conn "$@" ;; esac
 	skip='KernelFault|KernelCannotWrite' # fault on purpose
 	skip="$skip|FreeMemory|MemoryComesBack|HandlesCrossOnce|RepeatsTake" # count device memory, of which it takes a share
