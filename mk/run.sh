@@ -70,6 +70,8 @@ sanitized() {
 [ $# -gt 0 ] || usage
 command=$1
 shift
+# Freed memory is overwritten, so that a use after free in the driver crashes where it happens.
+case $command in test | soak | interop) export GLIBC_TUNABLES=glibc.malloc.tcache_count=0:glibc.malloc.perturb=165 ;; esac
 case $command in
 test) suites '' "$@" ;;
 sanitize)

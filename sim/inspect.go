@@ -8,7 +8,7 @@ import (
 )
 
 // Counts are the numbers of driver objects that a process has made and not yet
-// destroyed. Default pools, default streams and primary contexts are left out.
+// destroyed. Default pools, default streams, and primary and green contexts are left out.
 type Counts struct {
 	Streams, Events, Modules, Graphs, GraphExecs int // one for each handle
 
@@ -19,7 +19,7 @@ type Counts struct {
 
 	Reservations, Mappings, Handles int // of virtual memory
 
-	Contexts int // other than the primary ones
+	Contexts int // from cuCtxCreate
 }
 
 // Live counts the objects of this process. A test finds leaks by comparing the
@@ -42,11 +42,13 @@ const (
 	BadAccess          = ViolationKind(driver.BadAccess)          // a kernel or a copy reached memory that it may not
 	UnknownKernel      = ViolationKind(driver.UnknownKernel)      // a kernel with no Go function was launched
 	CallInHostFunc     = ViolationKind(driver.CallInHostFunc)     // a host function called the driver
+	RacedSynchronize   = ViolationKind(driver.RacedSynchronize)   // a synchronize overlapped a pool's import, or an import's free
 )
 
 var violationNames = map[ViolationKind]string{
 	StaleHandle: "stale handle", UseAfterFree: "use after free", FreedWhileImported: "freed while imported",
 	BadAccess: "bad access", UnknownKernel: "unknown kernel", CallInHostFunc: "call in a host function",
+	RacedSynchronize: "raced with a synchronize",
 }
 
 // String names the kind in words.

@@ -139,7 +139,7 @@ func (d *Device) ObserveFrees(ctx context.Context, streams []*Stream) error {
 			return failed
 		}
 	}
-	return d.Wrap(op, d.relaxed.StreamSynchronize(d.house))
+	return d.Wrap(op, d.Synchronize(d.house))
 }
 
 // recordIfIdle returns no event for a stream that is busy or closed.

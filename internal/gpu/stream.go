@@ -285,7 +285,7 @@ func (s *Stream) dispose() error {
 	}
 	if s.foreign {
 		// Its owner may destroy it once Close has returned.
-		err = errors.Join(err, s.dev.Cleanup("wait for a stream", func() error { return s.dev.relaxed.StreamSynchronize(s.handle) }))
+		err = errors.Join(err, s.dev.Cleanup("wait for a stream", func() error { return s.dev.Synchronize(s.handle) }))
 		return errors.Join(err, failed, s.finish())
 	}
 	w.poll = s.query
@@ -297,7 +297,7 @@ func (s *Stream) dispose() error {
 func (s *Stream) finish() (err error) {
 	if !s.foreign {
 		// It is idle. Without the call, the driver would not count its frees as complete.
-		err = s.dev.Cleanup("finish a stream's frees", func() error { return s.dev.relaxed.StreamSynchronize(s.handle) })
+		err = s.dev.Cleanup("finish a stream's frees", func() error { return s.dev.Synchronize(s.handle) })
 		err = errors.Join(err, s.destroy())
 	}
 	s.reached.Store(s.marks.Load())

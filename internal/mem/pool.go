@@ -41,6 +41,7 @@ type Pool struct {
 	// For an imported pool, under sharing:
 	users    int
 	verified bool
+	freer    importFreer
 	blocks   map[bindings.DevicePtr]struct{} // see noteBlocks
 	byData   map[bindings.MemPoolPtrExportData]*PoolImport
 	byPtr    map[bindings.DevicePtr]*PoolImport
@@ -111,7 +112,7 @@ func (p *Pool) destroyLocked() error {
 	if p.owned == 0 {
 		return nil
 	}
-	err := p.revokeAll()
+	err := errors.Join(p.revokeAll(), p.freer.close(p.dev))
 	for ; p.owned > 0; p.owned-- {
 		err = errors.Join(err, p.dev.Cleanup("destroy a pool", func() error { return p.dev.Driver().MemPoolDestroy(p.handle) }))
 	}

@@ -62,7 +62,10 @@ func ImportPool(fd int, origin PoolOrigin) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	handle, err := d.Driver().MemPoolImportFromShareableHandle(uintptr(own), bindings.MemHandleTypePosixFileDescriptor, 0)
+	var handle bindings.MemoryPool
+	gpu.BetweenSweeps(func() {
+		handle, err = d.Driver().MemPoolImportFromShareableHandle(uintptr(own), bindings.MemHandleTypePosixFileDescriptor, 0)
+	})
 	if err != nil {
 		CloseAll(own)
 		return nil, ImportFailed(d, "import a pool", err, fmt.Sprint("the file descriptor must be that of a pool on device ", origin.Device))
@@ -75,7 +78,10 @@ func ImportPool(fd int, origin PoolOrigin) (*Pool, error) {
 	p := newPool(d, handle, location, traits, 1)
 	p.fd, p.id, p.users, p.blocks = own, origin.ID, 1, map[bindings.DevicePtr]struct{}{}
 	p.byData, p.byPtr = map[bindings.MemPoolPtrExportData]*PoolImport{}, map[bindings.DevicePtr]*PoolImport{}
-	if err = p.learnLocation(); err == nil && origin.Host {
+	if err = p.learnLocation(); err == nil {
+		err = p.freer.open(d)
+	}
+	if err == nil && origin.Host {
 		err = p.grantAll()
 	}
 	if err != nil {
@@ -274,7 +280,6 @@ func (im *PoolImport) dropLocked() error {
 	for _, key := range im.keys {
 		delete(p.byData, key)
 	}
-	// On pool memory cuMemFree waits for nothing, and is complete when it returns.
-	err := p.dev.Cleanup("free an import", func() error { return p.dev.Driver().MemFree(im.ptr) })
+	err := p.freer.free(p.dev, im.ptr)
 	return errors.Join(err, p.dropLocked())
 }

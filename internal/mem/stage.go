@@ -239,8 +239,12 @@ func (st *stager) transferIdle(ctx context.Context, d *gpu.Device, ptr bindings.
 
 // finish waits for a lane's copies, also after a failure, and hands the lane back.
 func (st *stager) finish(d *gpu.Device, l *lane, err error) error {
-	if failed := d.Driver().StreamSynchronize(l.stream); failed != nil {
-		_ = d.Driver().StreamSynchronize(l.stream) // the memory must not be in use on return
+	failed := d.Driver().EventRecord(l.events[0], l.stream)
+	if failed == nil {
+		failed = d.Driver().EventSynchronize(l.events[0])
+	}
+	if failed != nil {
+		_ = d.Synchronize(l.stream) // the memory must not be in use on return
 		err = errors.Join(err, d.Wrap("wait for a copy", failed))
 	}
 	st.lanes <- l

@@ -3,6 +3,7 @@ import gc
 import os
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy
 import pytest
@@ -261,3 +262,28 @@ def test_allocations_work_after_an_import_is_closed(go, stream, kind):
     conn.wait_closed(WAIT)
     for ptr in [call("cuMemAlloc", size * MIB) for size in (4, 32, 32, 128)]:
         call("cuMemFree", ptr)
+
+
+def test_pool_buffers_are_freed_while_another_thread_synchronizes(go, conn, stream):
+    """Where driver 580 would corrupt its heap, the simulator reports a violation."""
+
+    def exchange():
+        go.send(buffer())
+        with conn.recv(stream=stream, timeout=WAIT) as message:
+            assert stream.read(message.buffer.ptr, 4096) == pattern(1, 4096).tobytes()
+        go.await_stats(lent=0, used=0)
+
+    def synchronize():
+        while not stop.is_set():
+            call("cuCtxSynchronize")
+
+    exchange()  # imports the pool
+    stop = threading.Event()
+    with ThreadPoolExecutor() as threads:
+        running = [threads.submit(synchronize) for _ in range(2)]
+        try:
+            for _ in range(100):
+                exchange()
+        finally:
+            stop.set()
+    assert [thread.exception() for thread in running] == [None, None]

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/core/ipc"
 	"github.com/cugo/cugo/core/memory"
 	"github.com/cugo/cugo/sim"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
@@ -112,6 +113,38 @@ func TestEachCallOfAFirstUse(t *testing.T) {
 					}
 				})
 			}
+		})
+	}
+}
+
+func TestPoolsAreImportedWithoutAGreenContext(t *testing.T) {
+	h.NeedSim(t, "fault injection")
+	for _, name := range []string{"cuDeviceGetDevResource", "cuDevResourceGenerateDesc", "cuGreenCtxCreate"} {
+		t.Run(name, func(t *testing.T) {
+			if !h.Isolated(t) {
+				return
+			}
+			r := &rig{Env: h.New(t), t: t}
+			pool := r.pool()
+			pd, d := h.Own(ipc.ExportPool(pool))(t), h.Must(ipc.ExportBuffer(r.filled(pool)))(t)
+			use := func() error {
+				imported := h.Must(pd.Import())(t)
+				b := h.Must(imported.Import(d))(t)
+				r.Check(r.S, b, seed, 0)
+				return errors.Join(b.Close(), imported.Close(), r.Dev.Sync(r.Ctx))
+			}
+			for _, status := range []bindings.Result{bindings.ErrNotSupported, bindings.ErrUnknown} {
+				failed, err := under(sim.Fault{Function: name, Status: status}, use)
+				require.True(t, failed)
+				require.NoError(t, err)
+			}
+			warning := awaitWarning()
+			require.ErrorIs(t, warning, bindings.ErrUnknown)
+			require.NotErrorIs(t, warning, bindings.ErrNotSupported, "a machine that lacks them is no failure")
+
+			stop := sim.Record()
+			require.NoError(t, use())
+			require.Contains(t, stop(), "cuGreenCtxStreamCreate", "the next import tries again")
 		})
 	}
 }

@@ -62,7 +62,8 @@ class _Fence:
 
         def wait_then_run() -> None:
             try:
-                device.call("cuCtxSynchronize")
+                with _cuda.sweeping:
+                    device.call("cuCtxSynchronize")
             finally:
                 job()
 

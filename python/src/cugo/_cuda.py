@@ -75,6 +75,9 @@ class Device:
         return self.fault is not None
 
 
+sweeping = threading.Lock()
+"""Keeps a pool's import apart from a synchronize, at whose end driver 580 corrupts a new pool."""
+
 _lock = threading.Lock()
 _devices: dict[int, Device] = {}
 

@@ -10,6 +10,7 @@ from typing import Any
 from . import _cuda
 from ._cuda import Device, call, driver
 from ._errors import DriverError, Error
+from ._freer import Freer
 from ._wire import Descriptor, Kind
 
 _BLOCK = 32 << 20  # the unit, and the alignment, in which the driver maps a pool
@@ -34,6 +35,7 @@ class Mapping:
 @dataclass
 class _Pool:
     handle: Any
+    freer: Freer
     imports: int = 0  # each needs its own destroy, and none may come while a pointer is open
     users: int = 0
     names: set[bytes] = field(default_factory=set)
@@ -48,6 +50,7 @@ class _Pool:
         for _ in range(self.imports):
             call("cuMemPoolDestroy", self.handle)
         with ExitStack() as undo:
+            undo.callback(self.freer.close)
             held = []
             for block in self.blocks:
                 held.append(int(call("cuMemAddressReserve", _BLOCK, 0, block, 0)))
@@ -114,9 +117,12 @@ def _require_fds(descriptor: Descriptor) -> None:
         raise Error("its file descriptors were dropped on arrival; raise the limit (ulimit -n)")
 
 
-def _require_fit(descriptor: Descriptor, ptr: int) -> None:
+def _bytes_from(ptr: int) -> int:
     base, size = call("cuMemGetAddressRange", ptr)
-    have = int(base) + size - ptr
+    return int(base) + int(size) - ptr
+
+
+def _require_fit(descriptor: Descriptor, have: int) -> None:
     if descriptor.offset + descriptor.size > have:
         raise Error(
             f"it claims {descriptor.size} bytes at offset {descriptor.offset} "
@@ -131,7 +137,7 @@ class ImportedPool:
         _require_fds(descriptor)
         self.device = _cuda.device_by_uuid(descriptor.device, or_any=descriptor.host)
         self.host = descriptor.host
-        with _lock, self.device.current():
+        with _cuda.sweeping, _lock, self.device.current():
             known = (pool for pool in _pools.values() if descriptor.pool in pool.names)
             self._pool = next(known, None) or self._import(descriptor)
             self._pool.users += 1
@@ -146,11 +152,15 @@ class ImportedPool:
             self.close()
             raise
 
-    @staticmethod
-    def _import(descriptor: Descriptor) -> _Pool:
+    def _import(self, descriptor: Descriptor) -> _Pool:
         by_fd = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
         handle = call("cuMemPoolImportFromShareableHandle", descriptor.fds[0], by_fd, 0)
-        pool = _pools.setdefault(int(handle), _Pool(handle))
+        if int(handle) not in _pools:
+            with ExitStack() as undo:
+                undo.callback(call, "cuMemPoolDestroy", handle)
+                _pools[int(handle)] = _Pool(handle, Freer(self.device))
+                undo.pop_all()
+        pool = _pools[int(handle)]
         pool.imports += 1
         if any(descriptor.pool):
             pool.names.add(descriptor.pool)
@@ -162,24 +172,23 @@ class ImportedPool:
             ptr = int(call("cuMemPoolImportPointer", self._pool.handle, data))
             _pointers[ptr] = _pointers.get(ptr, 0) + 1
         undo.callback(self._free, ptr)
+        have = _bytes_from(ptr)
         if self.host:
-            base, size = call("cuMemGetAddressRange", ptr)
             with _lock:
-                self._pool.blocks.update(range(int(base) & -_BLOCK, int(base) + size, _BLOCK))
-        _require_fit(descriptor, ptr)
+                self._pool.blocks.update(range(ptr & -_BLOCK, ptr + have, _BLOCK))
+        _require_fit(descriptor, have)
         on_host = int(driver.CUmemorytype.CU_MEMORYTYPE_HOST)
         memory_type = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
         if self.host and int(call("cuPointerGetAttribute", memory_type, ptr)) != on_host:
             raise Error("its pool is said to be in host memory, and is not")
         return ptr
 
-    @staticmethod
-    def _free(ptr: int) -> None:
+    def _free(self, ptr: int) -> None:
         with _lock:
             _pointers[ptr] -= 1
             if _pointers[ptr] == 0:
                 del _pointers[ptr]
-                call("cuMemFree", ptr)  # on pool memory it waits for nothing
+                self._pool.freer.free(ptr)
 
     def close(self) -> None:
         with _lock, self.device.current():
@@ -194,7 +203,7 @@ def _open_legacy(descriptor: Descriptor, undo: ExitStack) -> int:
     flags = int(driver.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
     ptr = int(call("cuIpcOpenMemHandle", handle, flags))
     undo.callback(call, "cuIpcCloseMemHandle", ptr)
-    _require_fit(descriptor, ptr)
+    _require_fit(descriptor, _bytes_from(ptr))
     return ptr
 
 

@@ -55,6 +55,7 @@ func (c call) memFree(ptr cu.DevicePtr) {
 		c.recycle(r, mark{})
 	}
 	c.free(r)
+	c.exposeFree(r, nil)
 }
 
 func (c call) memAllocHost(out *uintptr, size uint64) { c.memHostAlloc(out, size, 0) }

@@ -205,7 +205,8 @@ func (c call) ctxSynchronizeV2(h cu.Context) {
 	c.forbid(cu.ErrStreamCaptureUnsupported, func(k *capture) bool { return k.origin.ctx == ctx })
 	ctx.drain()
 	ctx.device.healthy()
-	c.synchronized(func(m mark) bool { return m.stream.ctx == ctx })
+	c.synchronized(func(m mark) bool { return m.stream.ctx == ctx && m.stream.green == 0 })
+	c.sweeps.ofContexts++
 }
 
 func (c call) ctxEnablePeerAccess(h cu.Context, flags uint32) {

@@ -51,6 +51,7 @@ const (
 	BadAccess
 	UnknownKernel
 	CallInHostFunc
+	RacedSynchronize
 )
 
 // A Driver is the state of the simulated driver in this process.
@@ -76,6 +77,7 @@ type Driver struct {
 	currentPools  map[place]*pool
 	importedPools map[machine.ID]*pool
 	legacyImports map[machine.ID]*region
+	sweeps        sweeps
 
 	captures     map[*capture]bool
 	watchers     []*watcher

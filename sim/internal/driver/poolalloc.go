@@ -284,4 +284,5 @@ func (c call) memFreeAsync(ptr cu.DevicePtr, h cu.Stream) {
 	case graphed:
 		r.graph.last = m
 	}
+	c.exposeFree(r, s)
 }

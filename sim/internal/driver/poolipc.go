@@ -102,6 +102,7 @@ func (c call) memPoolImport(out *cu.MemoryPool, handle uintptr, by cu.MemAllocat
 		p.handleTypes = cu.MemAllocationHandleType(record.extent.HandleTypes)
 		c.importedPools[id] = p
 		c.addPool(p)
+		defer c.exposeImport()
 	}
 	p.owners++
 	*out = p.handle

@@ -29,6 +29,7 @@ type stream struct {
 	handle   cu.Stream // zero for a default stream
 	id       uint64
 	ctx      *context
+	green    cu.GreenCtx
 	flags    uint32
 	priority int32
 

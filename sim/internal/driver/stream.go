@@ -47,12 +47,17 @@ func (c call) target(h cu.Stream, kind opKind) *stream {
 func (c call) streamCreate(out *cu.Stream, flags uint32) { c.streamCreateWithPriority(out, flags, 0) }
 
 func (c call) streamCreateWithPriority(out *cu.Stream, flags uint32, priority int32) {
-	s := c.newStream(c.current())
+	c.addStream(out, c.current(), flags, priority)
+}
+
+func (d *Driver) addStream(out *cu.Stream, ctx *context, flags uint32, priority int32) *stream {
+	s := d.newStream(ctx)
 	given(out)
 	valid(flags&^uint32(cu.StreamNonBlocking) == 0)
 	s.flags, s.priority = flags, min(max(priority, greatestPriority), 0)
-	s.handle = cu.Stream(c.add(s))
+	s.handle = cu.Stream(d.add(s))
 	*out = s.handle
+	return s
 }
 
 func (c call) streamDestroy(h cu.Stream) {
@@ -92,13 +97,14 @@ func (c call) streamSynchronize(h cu.Stream) {
 	m.wait()
 	m.stream.ctx.device.healthy()
 	c.waitedFor(m)
+	c.sweeps.ofStreams++
 }
 
 func (c call) streamGetCtx(h cu.Stream, out *cu.Context) { *given(out) = c.stream(h).ctx.handle }
 
 func (c call) streamGetCtxV2(h cu.Stream, out *cu.Context, green *cu.GreenCtx) {
 	optional(out, c.stream(h).ctx.handle)
-	optional(green, 0)
+	optional(green, c.stream(h).green)
 }
 
 func (c call) streamGetDevice(h cu.Stream, out *cu.Device) {
