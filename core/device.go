@@ -27,7 +27,8 @@ func DriverVersion() (int, error) {
 func DeviceCount() (int, error) { return gpu.Count() }
 
 // OpenDevice returns the device with an ordinal, counted from 0 among those that
-// CUDA_VISIBLE_DEVICES leaves.
+// CUDA_VISIBLE_DEVICES leaves. The first call for a device waits for any work that
+// other code has queued on it.
 func OpenDevice(ordinal int) (*Device, error) {
 	d, err := gpu.Open(ordinal)
 	return (*Device)(d), err

@@ -28,6 +28,9 @@ type Device struct {
 	// house is always idle. It takes the frees of memory that no stream uses any more.
 	house bindings.Stream
 
+	green   bindings.GreenCtx // for UnseenStream
+	noGreen error             // why there is none
+
 	lost      atomic.Pointer[error]
 	returning atomic.Int32 // closed allocations that wait for a peer to unmap them
 	poller    poller
@@ -58,6 +61,7 @@ func newDevice(driver bindings.Driver, version, ordinal int) (*Device, error) {
 	if d.house, err = d.relaxed.StreamCreate(uint32(bindings.StreamNonBlocking)); err != nil {
 		return nil, errors.Join(Wrap("make a stream", err), Wrap("release a context", driver.DevicePrimaryCtxRelease(d.handle)))
 	}
+	d.green, d.noGreen = d.newGreenContext()
 	return d, nil
 }
 

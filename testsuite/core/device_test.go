@@ -166,3 +166,18 @@ func TestExitWithEverythingOpen(t *testing.T) {
 	child.Wait()
 	assert.Regexp(t, `^=== RUN .*\n--- PASS.*\nPASS\n(coverage: .*\n)?$`, child.Output())
 }
+
+func TestOpeningADeviceLeavesAnotherCaptureIntact(t *testing.T) {
+	if !h.Isolated(t) {
+		return
+	}
+	driver := h.Must(bindings.Load())(t)
+	require.NoError(t, driver.Init(0))
+	driver = driver.In(h.Must(driver.DevicePrimaryCtxRetain(0))(t))
+	s := h.Must(driver.StreamCreate(uint32(bindings.StreamNonBlocking)))(t)
+	runtime.LockOSThread() // a global capture ends on the thread that began it
+	defer runtime.UnlockOSThread()
+	require.NoError(t, driver.StreamBeginCapture(s, bindings.StreamCaptureModeGlobal))
+	h.Must(core.OpenDevice(0))(t)
+	require.NoError(t, driver.GraphDestroy(h.Must(driver.StreamEndCapture(s))(t)))
+}

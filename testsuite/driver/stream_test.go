@@ -211,3 +211,15 @@ func TestFaultIsSticky(t *testing.T) {
 		assert.Zero(t, page.Words[1].Load(), "the queued host function")
 	})
 }
+
+func TestMakingAGreenContextWaitsForEveryStream(t *testing.T) {
+	r := dt.New(t)
+	all := dt.Must(r.DeviceGetDevResource(0, cu.DevResourceTypeSm))
+	desc := dt.Must(r.DevResourceGenerateDesc([]cu.DevResource{all}))
+	var green cu.GreenCtx
+	assert.True(t, r.Blocks(r.Gate(r.S), func() (err error) {
+		green, err = r.GreenCtxCreate(desc, 0, uint32(cu.GreenCtxDefaultStream))
+		return err
+	}))
+	r.OK(r.GreenCtxDestroy(green))
+}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
-	"github.com/cugo/cugo/core/ipc"
 	"github.com/cugo/cugo/core/memory"
 	"github.com/cugo/cugo/sim"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
@@ -97,7 +96,9 @@ func TestEachCallOfAFirstUse(t *testing.T) {
 	for _, name := range sortedKeys(firstUses) {
 		t.Run(name, func(t *testing.T) {
 			want := run(t, firstTry{Name: name})
-			calls := slices.DeleteFunc(callsIn(want.Calls), func(c call) bool { return slices.Contains(copyCalls, c.name) })
+			calls := slices.DeleteFunc(callsIn(want.Calls), func(c call) bool {
+				return slices.Contains(copyCalls, c.name) || slices.Contains(greenCalls, c.name)
+			})
 			require.NotEmpty(t, calls)
 			for _, c := range calls {
 				statuses := []bindings.Result{bindings.ErrUnknown}
@@ -117,34 +118,27 @@ func TestEachCallOfAFirstUse(t *testing.T) {
 	}
 }
 
+// greenCalls may fail, and the device still opens.
+var greenCalls = []string{"cuDeviceGetDevResource", "cuDevResourceGenerateDesc", "cuGreenCtxCreate"}
+
 func TestPoolsAreImportedWithoutAGreenContext(t *testing.T) {
 	h.NeedSim(t, "fault injection")
-	for _, name := range []string{"cuDeviceGetDevResource", "cuDevResourceGenerateDesc", "cuGreenCtxCreate"} {
-		t.Run(name, func(t *testing.T) {
-			if !h.Isolated(t) {
-				return
-			}
-			r := &rig{Env: h.New(t), t: t}
-			pool := r.pool()
-			pd, d := h.Own(ipc.ExportPool(pool))(t), h.Must(ipc.ExportBuffer(r.filled(pool)))(t)
-			use := func() error {
-				imported := h.Must(pd.Import())(t)
-				b := h.Must(imported.Import(d))(t)
-				r.Check(r.S, b, seed, 0)
-				return errors.Join(b.Close(), imported.Close(), r.Dev.Sync(r.Ctx))
-			}
-			for _, status := range []bindings.Result{bindings.ErrNotSupported, bindings.ErrUnknown} {
-				failed, err := under(sim.Fault{Function: name, Status: status}, use)
+	for _, name := range greenCalls {
+		for _, status := range []bindings.Result{bindings.ErrNotSupported, bindings.ErrUnknown} {
+			t.Run(name+"_"+status.String(), func(t *testing.T) {
+				if !h.Isolated(t) {
+					return
+				}
+				failed, err := under(sim.Fault{Function: name, Status: status}, func() error { return h.Err(core.OpenDevice(0)) })
 				require.True(t, failed)
 				require.NoError(t, err)
-			}
-			warning := awaitWarning()
-			require.ErrorIs(t, warning, bindings.ErrUnknown)
-			require.NotErrorIs(t, warning, bindings.ErrNotSupported, "a machine that lacks them is no failure")
-
-			stop := sim.Record()
-			require.NoError(t, use())
-			require.Contains(t, stop(), "cuGreenCtxStreamCreate", "the next import tries again")
-		})
+				r := newRig(t, lender{})
+				b := h.Own(importers["ipc.ImportedPool.Import"](r)())(t)
+				r.Check(r.S, b, seed, 0)
+				if status != bindings.ErrNotSupported { // which must give no warning
+					require.ErrorIs(t, awaitWarning(), status)
+				}
+			})
+		}
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -37,14 +36,7 @@ type rig struct {
 	unchanged func() // if set, checks what a failed operation left
 }
 
-// firstImport makes calls that no later one does. They have a test of their own.
-var firstImport sync.Once
-
-func newRig(t *testing.T, lender lender) *rig {
-	r := &rig{Env: h.New(t), t: t, lender: lender}
-	firstImport.Do(func() { require.NoError(t, r.imported(r.pool()).Close()) })
-	return r
-}
+func newRig(t *testing.T, lender lender) *rig { return &rig{Env: h.New(t), t: t, lender: lender} }
 
 // ready extends op to the end of its background work, if the scenario has any.
 func (r *rig) ready(op operation) operation {

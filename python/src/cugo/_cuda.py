@@ -1,6 +1,7 @@
 """Driver calls, devices and their primary contexts."""
 
 import ctypes
+import logging
 import threading
 import uuid
 from collections.abc import Iterator
@@ -16,6 +17,10 @@ ALREADY_MAPPED = 208
 NOT_FOUND = 500
 NOT_READY = 600
 NOT_SUPPORTED = 801
+
+_NON_BLOCKING = int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+_GREEN_STREAMS_SINCE = 12050
+_LACKING = (0, NOT_SUPPORTED)  # 0 is the status of a function that the driver does not have
 
 
 def call(name: str, *args: object) -> Any:
@@ -40,6 +45,24 @@ def from_blob(struct_type: Any, data: bytes) -> Any:
     return struct
 
 
+def _green_context(device: Any) -> Any:
+    """One that has the whole device, or None. The driver waits for every stream first."""
+    if call("cuDriverGetVersion") < _GREEN_STREAMS_SINCE:
+        return None
+    try:
+        kind = driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
+        everything = call("cuDeviceGetDevResource", device, kind)
+        flags = int(driver.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM)
+        description = call("cuDevResourceGenerateDesc", [everything], 1)
+        return call("cuGreenCtxCreate", description, device, flags)
+    except DriverError as error:
+        if error.status not in _LACKING:
+            logging.getLogger("cugo").warning(
+                "closing pool buffers is not safe beside a device's synchronize: %s", error
+            )
+        return None
+
+
 class Device:
     """A GPU whose primary context, which PyTorch and CuPy use too, is kept for good."""
 
@@ -50,7 +73,8 @@ class Device:
         self.fault: DriverError | None = None
         self._context = call("cuDevicePrimaryCtxRetain", handle)
         with self.current():
-            self._probe = call("cuStreamCreate", int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+            self._probe = call("cuStreamCreate", _NON_BLOCKING)
+            self._green = _green_context(handle)  # now, before any stream can wait for a peer
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -63,6 +87,16 @@ class Device:
     def call(self, name: str, *args: object) -> Any:
         with self.current():
             return call(name, *args)
+
+    def unseen_stream(self) -> Any:
+        """A new stream whose frees cuCtxSynchronize leaves pending, or else an ordinary one."""
+        if self._green is not None:
+            try:
+                return self.call("cuGreenCtxStreamCreate", self._green, _NON_BLOCKING, 0)
+            except DriverError as error:
+                if error.status not in _LACKING:
+                    raise
+        return self.call("cuStreamCreate", _NON_BLOCKING)
 
     def faulted(self) -> bool:
         """Whether the context is lost. An idle stream reports only errors that are sticky."""

@@ -28,6 +28,7 @@ func (c call) greenCtxCreate(out *cu.GreenCtx, desc cu.DevResourceDesc, ordinal 
 	given(out)
 	lookup[resourceDesc](c.Driver, desc, cu.ErrInvalidValue)
 	valid(flags == uint32(cu.GreenCtxDefaultStream))
+	dev.primary.drain()
 	dev.primary.retains++
 	*out = cu.GreenCtx(c.add(&greenContext{dev}))
 }
