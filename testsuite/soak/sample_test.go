@@ -37,10 +37,15 @@ func takeSample(t *testing.T, e *h.Env) sample {
 	var heap runtime.MemStats
 	runtime.ReadMemStats(&heap)
 	status := strings.Fields(string(h.Must(os.ReadFile("/proc/self/status"))(t)))
+	fds, kinds := h.FDs(t), map[string]int{}
+	for _, target := range fds {
+		kinds[strings.TrimRight(target, ":[0123456789]")]++
+	}
+	t.Log("open:", kinds) // shown if the test fails
 	field := func(name string) int { return h.Must(strconv.Atoi(status[slices.Index(status, name)+1]))(t) }
 	return sample{
 		(total - free) / h.MiB, field("VmRSS:") / h.KiB, int(heap.HeapAlloc) / h.KiB,
-		len(h.FDs(t)), runtime.NumGoroutine(), field("Threads:"),
+		len(fds), runtime.NumGoroutine(), field("Threads:"),
 	}
 }
 
