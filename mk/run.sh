@@ -54,19 +54,6 @@ suites() {
 	echo "PASSED on the GPU:$names"
 }
 
-# sanitized BINARY [FLAG...] gives each test of conn a process of its own. The sanitizer seems to keep
-# the size of an import that has been freed, and reports a larger one at that address as out of bounds.
-sanitized() {
-	set -- compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 9 "$@"
-	[ "$name" = conn ] || { "$@"; return; }
-	outcome=0
-	# shellcheck disable=SC2016 # the inner shell expands it
-	CUGO_TEST_DRIVER=sim "$work/conn.test" -test.list '^Test' |
-		xargs -P 3 -I {} sh -c '"$@" >"$0" 2>&1' "$work/{}.part" "$@" '-test.run=^{}$' || outcome=$?
-	cat "$work"/*.part
-	return $outcome
-}
-
 [ $# -gt 0 ] || usage
 command=$1
 shift
@@ -75,16 +62,14 @@ case $command in test | soak | interop) export GLIBC_TUNABLES=glibc.malloc.tcach
 case $command in
 test) suites '' "$@" ;;
 sanitize)
-	# The raw driver's suite misuses memory on purpose, and the model gets reports like those; see sanitized.
-	case ${1:--} in -*) set -- core share conn "$@" ;; esac
+	# The raw driver's suite misuses memory on purpose.
+	case ${1:--} in -*) set -- conn core model share soak "$@" ;; esac
 	skip='KernelFault|KernelCannotWrite' # fault on purpose
 	skip="$skip|FreeMemory|MemoryComesBack|HandlesCrossOnce|RepeatsTake" # count device memory, of which it takes a share
 	skip="$skip|FreeWaitsForEvery|EachStreamWaitsOnly|OrderedOnlyOnRequest|MayBeDestroyed" # it waits for a held stream
 	skip="$skip|LeaseCoversViews|OrderAndLease/streams_finish" # the same
-	skip="$skip|RandomKills|ReadersJoinAndLeave|RingWriterIsKilled" # import again at one address; see sanitized
-	skip="$skip|^TestCloseRacesWithUse" # has crashed in a graph's launch, and only under it
 	export CUGO_TEST_SANITIZER=1
-	suites sanitized "$@" "-test.skip=$skip"
+	suites 'compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 9' "$@" "-test.skip=$skip"
 	;;
 soak) export CUGO_TEST_SOAK="${1:-3m}" && suites '' soak ;;
 interop) exec "$here/interop/run" "$@" ;;

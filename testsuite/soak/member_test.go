@@ -70,6 +70,7 @@ var member = h.NewRole("member", func(t *testing.T, parent *h.Parent) {
 	n := &node{t: t, e: h.New(t), report: report{tally{}, tally{}}}
 	n.ctx, n.fail = context.WithCancelCause(context.Background())
 	defer n.fail(nil)
+	n.e.AllowDriverFiles(driverFiles)
 	parent.Recv(&n.place)
 	n.openSources()
 	for {

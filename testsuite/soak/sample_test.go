@@ -17,13 +17,18 @@ import (
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
 
+// driverFiles is how many more files a real driver may open and keep as a run goes on. A leak on any
+// path takes hundreds.
+const driverFiles = 3
+
 // gauges are what is sampled, and how much more each may be late in a run than it ever was early on.
 // Go keeps every thread that it once needed, so their count creeps towards a bound.
 var gauges = [...]struct {
 	name  string
 	slack int
 }{
-	{"device MiB", 32}, {"resident MiB", 24}, {"Go heap KiB", 512}, {"fds", 0}, {"goroutines", 0}, {"threads", 6},
+	{"device MiB", 32}, {"resident MiB", 24}, {"Go heap KiB", 512},
+	{"fds", 0}, {"driver fds", driverFiles}, {"goroutines", 0}, {"threads", 6},
 }
 
 // sample has a value for each gauge. Device memory is that of the whole machine.
@@ -37,15 +42,12 @@ func takeSample(t *testing.T, e *h.Env) sample {
 	var heap runtime.MemStats
 	runtime.ReadMemStats(&heap)
 	status := strings.Fields(string(h.Must(os.ReadFile("/proc/self/status"))(t)))
-	fds, kinds := h.FDs(t), map[string]int{}
-	for _, target := range fds {
-		kinds[strings.TrimRight(target, ":[0123456789]")]++
-	}
-	t.Log("open:", kinds) // shown if the test fails
+	fds := h.FDs(t)
+	ofDriver := h.DriverFiles(fds)
 	field := func(name string) int { return h.Must(strconv.Atoi(status[slices.Index(status, name)+1]))(t) }
 	return sample{
 		(total - free) / h.MiB, field("VmRSS:") / h.KiB, int(heap.HeapAlloc) / h.KiB,
-		len(fds), runtime.NumGoroutine(), field("Threads:"),
+		len(fds) - ofDriver, ofDriver, runtime.NumGoroutine(), field("Threads:"),
 	}
 }
 

@@ -44,6 +44,21 @@ func FDs(t testing.TB) map[string]string {
 	return fds
 }
 
+func isDriverFile(target string) bool { return strings.HasPrefix(target, "/dev/nvidia") }
+
+// AllowDriverFiles lets a real driver keep up to n more files than at the baseline.
+func (e *Env) AllowDriverFiles(n int) { e.driverFiles = n }
+
+// DriverFiles counts those of [FDs] that are a real driver's. Exported memory is among them.
+func DriverFiles(fds map[string]string) (n int) {
+	for _, target := range fds {
+		if isDriverFile(target) {
+			n++
+		}
+	}
+	return n
+}
+
 // measure trims what the devices keep for reuse, and reads the counts.
 func (e *Env) measure() (b baseline, err error) {
 	for _, dev := range e.Devs {
@@ -60,8 +75,8 @@ func (e *Env) measure() (b baseline, err error) {
 	if b.fds = FDs(e.t); !OnGPU() {
 		b.live = sim.Live()
 	}
-	if sanitized() {
-		maps.DeleteFunc(b.fds, func(_, target string) bool { return strings.HasPrefix(target, "/dev/nvidia") })
+	if Sanitized() {
+		maps.DeleteFunc(b.fds, func(_, target string) bool { return isDriverFile(target) })
 	}
 	return b, nil
 }
@@ -100,7 +115,8 @@ func (e *Env) excess() (problems []string) {
 	if err != nil {
 		return []string{err.Error()}
 	}
-	if extra := len(now.fds) - len(e.base.fds); extra > 0 {
+	allowed := min(max(DriverFiles(now.fds)-DriverFiles(e.base.fds), 0), e.driverFiles)
+	if extra := len(now.fds) - len(e.base.fds); extra > allowed {
 		maps.DeleteFunc(now.fds, func(fd, target string) bool { return e.base.fds[fd] == target })
 		problems = append(problems, fmt.Sprintf("%d more open fds, among %v", extra, now.fds))
 	}
@@ -115,7 +131,7 @@ func (e *Env) excess() (problems []string) {
 		slack = hardwareSlack
 	}
 	// Free memory is the machine's, so it is for the process that outlives the others to check.
-	if lost := e.base.free - now.free; lost > slack && os.Getenv(roleVariable) == "" && !sanitized() {
+	if lost := e.base.free - now.free; lost > slack && os.Getenv(roleVariable) == "" && !Sanitized() {
 		problems = append(problems, fmt.Sprintf("%d fewer bytes of free device memory", lost))
 	}
 	return problems

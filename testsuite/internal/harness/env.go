@@ -33,6 +33,8 @@ type Env struct {
 	pools   []*memory.Pool
 	base    baseline
 	faulted bool
+
+	driverFiles int // see AllowDriverFiles
 }
 
 // New starts a scenario. After the test's other clean-ups it checks that the process is back at
