@@ -52,8 +52,8 @@ func TestImportsCloseBesideSynchronizesOfOtherCode(t *testing.T) {
 			driver, other := e.Driver(), e.Stream()
 			synchronize := func() error { return driver.StreamSynchronize(other.Handle()) }
 			if kind == "context" {
-				if h.DriverVersion(t) < 12090 {
-					t.Skip("the driver may lack cuGreenCtxStreamCreate")
+				if !driver.Has("cuGreenCtxStreamCreate") {
+					t.Skip("the driver lacks cuGreenCtxStreamCreate")
 				}
 				synchronize = driver.CtxSynchronize
 			}
@@ -100,11 +100,16 @@ func TestFirstPoolImportDoesNotWaitForStreams(t *testing.T) {
 	e := h.New(t)
 	pool := e.Pool(shareable)
 	d := h.Must(ipc.ExportBuffer(filled(e, pool, h.KiB, 1)))(t)
-	open := e.Hold(e.S)
+	opens := []func(){e.Hold(e.S)}
+	for range 32 { // so that every hardware queue is held
+		opens = append(opens, e.Hold(e.Stream()))
+	}
 	imported := importOwn(t, pool)
 	closeAll(t, h.Must(imported.Import(d))(t), imported)
 	require.False(t, h.Must(e.S.Finished())(t))
-	open()
+	for _, open := range opens {
+		open()
+	}
 	warmedUp(e)
 }
 
