@@ -3,6 +3,7 @@
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 export CUGO_TEST_DRIVER=gpu
+limit=2m # for a suite; one that hangs then shows its stacks
 
 usage() {
 	cat >&2 <<END
@@ -31,7 +32,7 @@ suites() {
 		gzip -dc "$here/tests/$name.test.gz" >"$work/$name.test"
 		chmod 755 "$work" "$work/$name.test"
 		start=$(date +%s) status=0
-		$wrapper "$work/$name.test" -test.v -test.timeout=10m "$@" >"$work/log" 2>&1 || status=$?
+		$wrapper "$work/$name.test" -test.v -test.timeout="$limit" "$@" >"$work/log" 2>&1 || status=$?
 		if [ -n "${CUGO_TEST_LOG:-}" ]; then cat "$work/log" >>"$CUGO_TEST_LOG"; fi
 		if [ $status -eq 0 ] && [ "$name" != soak ]; then
 			grep -E -e '--- SKIP|ERROR SUMMARY' "$work/log" | sort | uniq || true
@@ -69,9 +70,10 @@ sanitize)
 	skip="$skip|FreeWaitsForEvery|EachStreamWaitsOnly|OrderedOnlyOnRequest|MayBeDestroyed" # it waits for a held stream
 	skip="$skip|LeaseCoversViews|OrderAndLease/streams_finish" # the same
 	export CUGO_TEST_SANITIZER=1
+	limit=10m
 	suites 'compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 9' "$@" "-test.skip=$skip"
 	;;
-soak) export CUGO_TEST_SOAK="${1:-3m}" && suites '' soak ;;
+soak) export CUGO_TEST_SOAK="${1:-3m}" && limit=0 && suites '' soak ;;
 interop) exec "$here/interop/run" "$@" ;;
 bench) exec "$here/bench" "$@" ;;
 *) usage ;;

@@ -111,47 +111,7 @@ func (d *Device) Reclaim() error {
 		Nap(time.Since(start))
 	}
 	d.Settle()
-	return d.ObserveFrees(context.Background(), d.allStreams())
-}
-
-// ObserveFrees tells the driver that the frees on those of streams that are idle have run.
-// It gives pool memory back only after a synchronize call; a query does not count. Synchronizing a
-// stream could get stuck behind another goroutine's new work, so it is done on an event that has finished.
-func (d *Device) ObserveFrees(ctx context.Context, streams []*Stream) error {
-	const op = "finish earlier frees"
-	start := time.Now()
-	for _, s := range streams {
-		event, failed := s.recordIfIdle()
-		for event != 0 {
-			done, status := d.ready(op, d.relaxed.EventQuery(event))
-			if done {
-				status = d.Wrap(op, d.relaxed.EventSynchronize(event))
-			}
-			if done || status != nil || ctx.Err() != nil || time.Since(start) > settleFor {
-				failed = errors.Join(status, d.destroyEvent(event))
-				break
-			}
-			if waited := time.Since(start); waited > spinFor {
-				Nap(waited)
-			}
-		}
-		if failed != nil {
-			return failed
-		}
-	}
-	return d.Wrap(op, d.Synchronize(d.house))
-}
-
-// recordIfIdle returns no event for a stream that is busy or closed.
-func (s *Stream) recordIfIdle() (bindings.Event, error) {
-	if !s.gate.Enter() {
-		return 0, nil
-	}
-	defer s.Leave()
-	if idle, err := s.query(); !idle {
-		return 0, err
-	}
-	return s.recordNew()
+	return d.observeFrees(context.Background(), d.allStreams())
 }
 
 // Sync waits for the work now queued on every stream, and the releases behind it.
@@ -166,5 +126,5 @@ func (d *Device) Sync(ctx context.Context) error {
 		}
 		broken = errors.Join(broken, s.takeBroken())
 	}
-	return errors.Join(broken, d.settle(ctx), d.ObserveFrees(ctx, d.allStreams()))
+	return errors.Join(broken, d.settle(ctx), d.observeFrees(ctx, d.allStreams()))
 }

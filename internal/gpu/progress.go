@@ -68,7 +68,7 @@ func (s *Stream) fence(w *watch) error {
 	d, done := s.dev, w.done
 	w.poll = func() (bool, error) {
 		ready, err := d.ready("wait for a stream", d.relaxed.EventQuery(event))
-		if ready && w.patient { // see ObserveFrees
+		if ready && w.patient { // so that the driver sees the frees before it
 			return d.ready("wait for a stream", d.relaxed.EventSynchronize(event))
 		}
 		return ready, err

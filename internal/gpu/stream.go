@@ -4,6 +4,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cugo/cugo/bindings"
 )
@@ -285,6 +286,9 @@ func (s *Stream) dispose() error {
 	}
 	if s.foreign {
 		// Its owner may destroy it once Close has returned.
+		for start := time.Now(); errors.Is(s.dev.relaxed.StreamQuery(s.handle), bindings.ErrNotReady); {
+			Nap(time.Since(start))
+		}
 		err = errors.Join(err, s.dev.Cleanup("wait for a stream", func() error { return s.dev.Synchronize(s.handle) }))
 		return errors.Join(err, failed, s.finish())
 	}
@@ -315,5 +319,7 @@ func (s *Stream) finish() (err error) {
 }
 
 func (s *Stream) destroy() error {
-	return s.dev.Cleanup("destroy a stream", func() error { return s.dev.relaxed.StreamDestroy(s.handle) })
+	return s.dev.Cleanup("destroy a stream", func() error {
+		return BetweenSweeps(func() error { return s.dev.relaxed.StreamDestroy(s.handle) })
+	})
 }

@@ -43,7 +43,9 @@ func (f *importFreer) close(d *gpu.Device) (err error) {
 		err = d.Cleanup("destroy an event", func() error { return d.Driver().EventDestroy(f.event) })
 	}
 	if f.stream != 0 {
-		err = errors.Join(err, d.Cleanup("destroy a stream", func() error { return d.Driver().StreamDestroy(f.stream) }))
+		err = errors.Join(err, d.Cleanup("destroy a stream", func() error {
+			return gpu.BetweenSweeps(func() error { return d.Driver().StreamDestroy(f.stream) })
+		}))
 	}
 	return err
 }

@@ -1,7 +1,6 @@
 package mem
 
 import (
-	"context"
 	"crypto/rand"
 	"errors"
 	"sync"
@@ -49,7 +48,7 @@ type Pool struct {
 
 func newPool(d *gpu.Device, handle bindings.MemoryPool, location bindings.MemLocation, traits gpu.Traits, owned int) *Pool {
 	p := &Pool{dev: d, handle: handle, location: location, traits: traits, owned: owned, fd: -1}
-	p.life.Init(d, 0, 0, 0, gpu.FreeFunc(p.destroy), nil)
+	p.life.Init(d, 0, 0, 0, poolEnd{p}, nil)
 	p.leave = func() error {
 		if p.gate.Leave() {
 			return p.life.Release()
@@ -73,7 +72,8 @@ func CreatePool(d *gpu.Device, props bindings.MemPoolProps) (*Pool, error) {
 		traits = gpu.Host
 	}
 	sharing.Lock()
-	handle, err := d.Driver().MemPoolCreate(props)
+	var handle bindings.MemoryPool
+	err := gpu.BetweenSweeps(func() (err error) { handle, err = d.Driver().MemPoolCreate(props); return err })
 	if err != nil {
 		sharing.Unlock()
 		return nil, d.Wrap("make a pool", err)
@@ -95,26 +95,30 @@ func CreatePool(d *gpu.Device, props bindings.MemPoolProps) (*Pool, error) {
 	return p, nil
 }
 
-// destroy runs after the pool's frees, and first has the driver see them as complete. cuda.h allows
-// a destroy before that, but driver 580 then sometimes crashes in the call.
-func (p *Pool) destroy() (err error) {
-	if p.owned > 0 {
-		if err = p.dev.ObserveFrees(context.Background(), p.life.Streams()); errors.Is(err, gpu.ErrContextLost) {
-			err = nil
-		}
-	}
-	sharing.Lock()
-	defer sharing.Unlock()
-	return errors.Join(err, p.destroyLocked())
-}
+// poolEnd is the Backing of a pool's life.
+type poolEnd struct{ *Pool }
 
-func (p *Pool) destroyLocked() error {
+// Free destroys the pool once the driver has seen its frees complete. cuda.h allows a destroy before
+// that, but driver 580 then sometimes crashes in the call, or hangs in a later synchronize.
+func (p poolEnd) Free(life *gpu.Alloc) error {
 	if p.owned == 0 {
 		return nil
 	}
+	return p.dev.WhenObserved(life.Streams(), p.destroy)
+}
+
+func (p *Pool) destroy() error {
+	sharing.Lock()
+	defer sharing.Unlock()
+	return p.destroyLocked()
+}
+
+func (p *Pool) destroyLocked() error {
 	err := errors.Join(p.revokeAll(), p.freer.close(p.dev))
 	for ; p.owned > 0; p.owned-- {
-		err = errors.Join(err, p.dev.Cleanup("destroy a pool", func() error { return p.dev.Driver().MemPoolDestroy(p.handle) }))
+		err = errors.Join(err, p.dev.Cleanup("destroy a pool", func() error {
+			return gpu.BetweenSweeps(func() error { return p.dev.Driver().MemPoolDestroy(p.handle) })
+		}))
 	}
 	CloseAll(p.fd)
 	return err

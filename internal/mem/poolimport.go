@@ -63,8 +63,9 @@ func ImportPool(fd int, origin PoolOrigin) (*Pool, error) {
 		return nil, err
 	}
 	var handle bindings.MemoryPool
-	gpu.BetweenSweeps(func() {
+	err = gpu.BetweenSweeps(func() (err error) {
 		handle, err = d.Driver().MemPoolImportFromShareableHandle(uintptr(own), bindings.MemHandleTypePosixFileDescriptor, 0)
+		return err
 	})
 	if err != nil {
 		CloseAll(own)

@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	"github.com/cugo/cugo/bindings"
-	"github.com/cugo/cugo/internal/gpu"
 )
 
 // Driver 580 never forgets the device's mapping of a block of an imported host pool. Once the pool is
@@ -36,10 +35,10 @@ func (p *Pool) noteBlocks(ptr bindings.DevicePtr, size int) {
 }
 
 // destroyAndClear is destroyLocked for an imported pool that has noted blocks.
-func (p *Pool) destroyAndClear() (err error) {
+func (p *Pool) destroyAndClear() error {
 	var held []*segment
 	vacancy.Lock()
-	gpu.BetweenSweeps(func() { err = p.destroyLocked() }) // a sweep could keep the addresses a little longer
+	err := p.destroyLocked()
 	for at := range p.blocks {
 		s, failed := reserveLocked(p.dev, poolBlock, 0, at)
 		if err = errors.Join(err, failed); failed == nil {

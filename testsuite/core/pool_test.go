@@ -201,3 +201,20 @@ func TestPoolIsDestroyedAfterItsFreesAreSeen(t *testing.T) {
 		})
 	}
 }
+
+// Another goroutine may queue work between any two of Close's calls.
+func TestPoolWaitsForFreesWhicheverQueryFindsWork(t *testing.T) {
+	h.NeedSim(t, "a query that finds work")
+	for skip := range 2 {
+		t.Run(fmt.Sprint("query ", skip+1), func(t *testing.T) {
+			e := h.New(t)
+			pool, pools := e.Pool(memory.PoolOptions{}), sim.Live().Pools
+			require.NoError(t, h.Must(pool.Alloc(e.S, h.KiB))(t).Close())
+			stop := sim.Record()
+			defer sim.Inject(sim.Fault{Function: "cuStreamQuery", Skip: skip, Status: bindings.ErrNotReady})()
+			require.NoError(t, pool.Close())
+			h.Eventually(t, "the pool is destroyed", func() bool { return sim.Live().Pools < pools })
+			assert.Regexp(t, "cuEventSynchronize.*cuMemPoolDestroy", strings.Join(stop(), " "))
+		})
+	}
+}
