@@ -71,9 +71,10 @@ func TestRingFramesAllocateNothing(t *testing.T) {
 		// A timer or a thread may be made now and then. What a frame or a sleep made would come 20 times.
 		require.Less(t, n-before[stack], int64(frames/40), stack)
 	}
+	before = allocations()
 	require.NoError(t, reader.Close())
 	addReader(t, e, ring)
-	require.Greater(t, len(allocations()), len(before), "the profile sees the allocations of joining")
+	require.NotEqual(t, before, allocations(), "the profile sees the allocations of joining")
 }
 
 // parked counts the goroutines in the library, and those of them that wait for a channel or a file.
