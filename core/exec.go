@@ -12,6 +12,7 @@ import (
 type GraphExec struct {
 	dev      *gpu.Device
 	autoFree bool
+	queuing  *sync.RWMutex // of the graph that it was instantiated from
 
 	mu      sync.Mutex
 	handle  bindings.GraphExec
@@ -37,12 +38,16 @@ func (g *Graph) Instantiate(opts InstantiateOptions) (*GraphExec, error) {
 	if opts.AutoFree {
 		flags = uint64(bindings.GraphInstantiateFlagAutoFreeOnLaunch)
 	}
-	handle, err := dev.Driver().GraphInstantiateWithFlags(g.handle, flags)
+	var handle bindings.GraphExec
+	err = dev.ChangeGraphs(func() (err error) {
+		handle, err = dev.Driver().GraphInstantiateWithFlags(g.handle, flags)
+		return err
+	})
 	if err != nil {
 		return nil, dev.Wrap("instantiate a graph", err)
 	}
 	g.capture.Life().Retain()
-	e := &GraphExec{dev: dev, autoFree: opts.AutoFree, handle: handle, capture: g.capture}
+	e := &GraphExec{dev: dev, autoFree: opts.AutoFree, queuing: g.queuing, handle: handle, capture: g.capture}
 	gpu.Track(e, "graph executable")
 	return e, nil
 }
@@ -90,6 +95,8 @@ func (e *GraphExec) Launch(s *Stream) error {
 	const op = "launch a graph"
 	return e.on(s.impl(), op, func() error {
 		return e.capture.Launch(s.impl(), e.autoFree, func() error {
+			e.queuing.RLock()
+			defer e.queuing.RUnlock()
 			return e.dev.Wrap(op, e.dev.Driver().GraphLaunch(e.handle, s.impl().Handle()))
 		})
 	})
@@ -99,6 +106,8 @@ func (e *GraphExec) Launch(s *Stream) error {
 func (e *GraphExec) Upload(s *Stream) error {
 	const op = "upload a graph"
 	return e.on(s.impl(), op, func() error {
+		e.queuing.RLock()
+		defer e.queuing.RUnlock()
 		return e.dev.Wrap(op, e.dev.Driver().GraphUpload(e.handle, s.impl().Handle()))
 	})
 }
@@ -127,7 +136,11 @@ func (e *GraphExec) update(g *Graph) (old *gpu.Capture, err error) {
 	if dev != e.dev {
 		return nil, gpu.Errorf(ErrWrongDevice, "a graph of device %d cannot update one of device %d", dev.Ordinal(), e.dev.Ordinal())
 	}
-	info, err := dev.Driver().GraphExecUpdate(e.handle, g.handle)
+	var info bindings.GraphExecUpdateResultInfo
+	err = dev.ChangeGraphs(func() (err error) {
+		info, err = dev.Driver().GraphExecUpdate(e.handle, g.handle)
+		return err
+	})
 	if errors.Is(err, bindings.ErrGraphExecUpdateFailure) {
 		return nil, gpu.Errorf(ErrInvalid, "update a graph: %w: %v; instantiate the new graph instead", err, info.Result)
 	}
@@ -148,6 +161,8 @@ func (e *GraphExec) Close() error {
 	e.handle = 0
 	e.mu.Unlock()
 	gpu.Untrack(e)
-	err := e.dev.Cleanup("destroy a graph executable", func() error { return e.dev.Driver().GraphExecDestroy(handle) })
+	err := e.dev.ChangeGraphs(func() error {
+		return e.dev.Cleanup("destroy a graph executable", func() error { return e.dev.Driver().GraphExecDestroy(handle) })
+	})
 	return errors.Join(err, e.capture.Life().Release())
 }

@@ -17,6 +17,9 @@ type Graph struct {
 	mu      sync.Mutex // the driver's graphs are not safe for threads
 	handle  bindings.Graph
 	capture *gpu.Capture
+	// queuing is shared by the launches and uploads of the executables that were instantiated from
+	// it, since its destroy changes them.
+	queuing *sync.RWMutex
 }
 
 // Capture records into a graph what record queues on the stream that it is given, and
@@ -34,7 +37,7 @@ func (d *Device) Capture(record func(s *Stream) error) (*Graph, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Graph{handle: handle, capture: capture}
+	g := &Graph{handle: handle, capture: capture, queuing: new(sync.RWMutex)}
 	gpu.Track(g, "graph")
 	return g, nil
 }
@@ -92,6 +95,7 @@ func (g *Graph) dot() ([]byte, error) {
 }
 
 // Close gives the graph back. Executables made from it go on working.
+// It waits for their Launch and Upload calls that are under way, but not for the work.
 func (g *Graph) Close() error {
 	dev, err := g.lock()
 	if err != nil {
@@ -101,5 +105,8 @@ func (g *Graph) Close() error {
 	g.handle = 0
 	g.mu.Unlock()
 	gpu.Untrack(g)
-	return errors.Join(dev.DestroyGraph(handle), g.capture.Life().Release())
+	g.queuing.Lock()
+	err = dev.DestroyGraph(handle)
+	g.queuing.Unlock()
+	return errors.Join(err, g.capture.Life().Release())
 }

@@ -37,7 +37,7 @@ type ViolationKind int
 // The kinds of misuse that the simulator reports.
 const (
 	StaleHandle        = ViolationKind(driver.StaleHandle)        // a destroyed object reached the driver
-	UseAfterFree       = ViolationKind(driver.UseAfterFree)       // memory or a shared event was used outside its life
+	UseAfterFree       = ViolationKind(driver.UseAfterFree)       // memory, a shared event or a graph was used outside its life
 	FreedWhileImported = ViolationKind(driver.FreedWhileImported) // an exporter freed memory before an importer had
 	BadAccess          = ViolationKind(driver.BadAccess)          // a kernel or a copy reached memory that it may not
 	UnknownKernel      = ViolationKind(driver.UnknownKernel)      // a kernel with no Go function was launched

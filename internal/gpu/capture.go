@@ -55,9 +55,19 @@ func (d *Device) Capture(record func(*Stream) error) (graph bindings.Graph, c *C
 	return 0, c, err
 }
 
+// ChangeGraphs makes a call that instantiates, updates or destroys. The driver links a graph with its
+// executables and does not lock the links, so these calls are made one at a time.
+func (d *Device) ChangeGraphs(call func() error) error {
+	d.graphs.Lock()
+	defer d.graphs.Unlock()
+	return call()
+}
+
 // DestroyGraph gives a graph's handle back.
 func (d *Device) DestroyGraph(graph bindings.Graph) error {
-	return d.Cleanup("destroy a graph", func() error { return d.relaxed.GraphDestroy(graph) })
+	return d.ChangeGraphs(func() error {
+		return d.Cleanup("destroy a graph", func() error { return d.relaxed.GraphDestroy(graph) })
+	})
 }
 
 // Life counts the graph and its executables.

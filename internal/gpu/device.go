@@ -37,6 +37,8 @@ type Device struct {
 	quick     worker // releases that return at once
 	slow      worker // releases that wait for the whole context
 
+	graphs sync.Mutex // see ChangeGraphs
+
 	mu      sync.Mutex
 	streams map[*Stream]struct{} // those that may have work queued
 	onLost  map[any]func(error)

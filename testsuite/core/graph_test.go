@@ -241,3 +241,31 @@ func TestCapturesOfOtherCodeAreLeftAlone(t *testing.T) {
 		})
 	}
 }
+
+// Where a real driver would use freed memory, the simulator reports a violation.
+func TestGraphClosesBesideItsExecutables(t *testing.T) {
+	for name, use := range map[string]func(*core.GraphExec, *core.Stream) error{
+		"Close":  func(exec *core.GraphExec, _ *core.Stream) error { return exec.Close() },
+		"Launch": (*core.GraphExec).Launch,
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := h.New(t)
+			for range 500 {
+				graph := capture(t, e, func(s *core.Stream) { require.NoError(t, e.K.Empty.Launch(s, one)) })
+				execs := make([]*core.GraphExec, 4)
+				for i := range execs {
+					execs[i] = h.Must(graph.Instantiate(core.InstantiateOptions{}))(t)
+				}
+				h.Together(t, 1+len(execs), func(i int) error {
+					if i == len(execs) {
+						return graph.Close()
+					}
+					return use(execs[i], e.S)
+				})
+				for _, exec := range execs {
+					require.NoError(t, exec.Close())
+				}
+			}
+		})
+	}
+}

@@ -178,9 +178,6 @@ func TestCloseRacesWithUse(t *testing.T) {
 			func() error { return closing(memory.Global(w.k.Module, "counter")) },
 			func() error { return closing(e.Dev.Capture(w.add)) },
 		}
-		if h.Sanitized() { // under it, the driver crashes in a launch that overlaps the graph's destroy
-			require.NoError(t, w.graph.Close())
-		}
 		closers := w.closers(seed)
 		var calls, running atomic.Int32
 		running.Store(int32(len(uses)))

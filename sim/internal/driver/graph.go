@@ -16,6 +16,7 @@ type graph struct {
 	nodes     []*node // in capture order, which respects every dependency
 	capturing bool
 	execs     int
+	execCalls int // launches and destroys of the executables that were instantiated from it
 }
 
 type node struct {
@@ -30,6 +31,7 @@ type node struct {
 
 type graphExec struct {
 	graph    *graph
+	origin   *graph
 	autoFree bool
 	last     mark // launches of one executable graph do not overlap
 }
@@ -63,7 +65,11 @@ func (c call) graphCreate(out *cu.Graph, flags uint32) {
 	*out = g.handle
 }
 
-func (c call) graphDestroy(h cu.Graph) { c.destroyGraph(c.finishedGraph(h)) }
+func (c call) graphDestroy(h cu.Graph) {
+	g := c.finishedGraph(h)
+	c.destroyGraph(g)
+	c.exposeGraphDestroy(g)
+}
 
 func (d *Driver) destroyGraph(g *graph) {
 	delete(d.objects, uintptr(g.handle))
@@ -112,7 +118,7 @@ func (c call) graphInstantiate(out *cu.GraphExec, h cu.Graph, bits uint64) {
 	given(out)
 	valid(bits&^uint64(cu.GraphInstantiateFlagAutoFreeOnLaunch|cu.GraphInstantiateFlagUseNodePriority) == 0)
 	need(g.execs == 0 || !g.ownsMemory(), cu.ErrNotSupported)
-	x := &graphExec{autoFree: flags&cu.GraphInstantiateFlagAutoFreeOnLaunch != 0}
+	x := &graphExec{origin: g, autoFree: flags&cu.GraphInstantiateFlagAutoFreeOnLaunch != 0}
 	c.retarget(x, g)
 	*out = cu.GraphExec(c.add(x))
 }
@@ -131,7 +137,9 @@ func (d *Driver) retarget(x *graphExec, g *graph) {
 }
 
 func (c call) graphExecDestroy(h cu.GraphExec) {
-	c.retarget(c.exec(h), nil)
+	x := c.exec(h)
+	x.origin.execCalls++
+	c.retarget(x, nil)
 	delete(c.objects, uintptr(h))
 }
 
@@ -166,6 +174,7 @@ func (c call) graphLaunch(h cu.GraphExec, on cu.Stream) {
 		s.capture.invalid = true
 		refuse(cu.ErrStreamCaptureUnsupported)
 	}
+	x.origin.execCalls++
 	x.checkMemory()
 	c.back(x.graph)
 	ops := make([]op, len(x.graph.nodes))

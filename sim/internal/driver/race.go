@@ -2,11 +2,11 @@ package driver
 
 import "runtime"
 
-// At the end of a stream's or a context's synchronize, driver 580 goes through all pools and drops the
-// idle blocks of imported ones. It does not protect a pool's import, or the free of an imported
-// pointer, from that. Here those calls give other threads a turn, and report a synchronize that ends in it.
+// Driver 580 does not protect some calls from others. Here such a call gives other threads a turn before
+// it returns, and reports what they did in it.
 
-// sweeps counts the synchronizes that have ended.
+// sweeps counts the synchronizes of streams and contexts that have ended. Each then goes through all
+// pools, and drops the idle blocks of imported ones.
 type sweeps struct{ ofStreams, ofContexts uint64 }
 
 // overlapping returns the synchronizes that end while other threads have a turn.
@@ -31,5 +31,13 @@ func (d *Driver) exposeFree(r *region, s *stream) {
 	}
 	if seen := d.overlapping(); seen.ofContexts > 0 || s == nil && seen.ofStreams > 0 {
 		d.report(RacedSynchronize, "imported pointer %#x was freed while another thread synchronized", r.start)
+	}
+}
+
+// exposeGraphDestroy ends the destroy of a graph, in which the driver reaches into its executables.
+func (d *Driver) exposeGraphDestroy(g *graph) {
+	before := g.execCalls
+	if d.unlocked(runtime.Gosched); g.execCalls != before {
+		d.report(UseAfterFree, "graph %#x was destroyed while another thread launched or destroyed its executable", uintptr(g.handle))
 	}
 }

@@ -75,7 +75,7 @@ func (e *Env) measure() (b baseline, err error) {
 	if b.fds = FDs(e.t); !OnGPU() {
 		b.live = sim.Live()
 	}
-	if Sanitized() {
+	if sanitized() {
 		maps.DeleteFunc(b.fds, func(_, target string) bool { return isDriverFile(target) })
 	}
 	return b, nil
@@ -131,7 +131,7 @@ func (e *Env) excess() (problems []string) {
 		slack = hardwareSlack
 	}
 	// Free memory is the machine's, so it is for the process that outlives the others to check.
-	if lost := e.base.free - now.free; lost > slack && os.Getenv(roleVariable) == "" && !Sanitized() {
+	if lost := e.base.free - now.free; lost > slack && os.Getenv(roleVariable) == "" && !sanitized() {
 		problems = append(problems, fmt.Sprintf("%d fewer bytes of free device memory", lost))
 	}
 	return problems

@@ -31,8 +31,7 @@ var config sim.Config
 // OnGPU reports whether the tests run on hardware.
 func OnGPU() bool { return os.Getenv("CUGO_TEST_DRIVER") == "gpu" }
 
-// Sanitized reports whether the tests run under compute-sanitizer.
-func Sanitized() bool { return os.Getenv("CUGO_TEST_SANITIZER") == "1" }
+func sanitized() bool { return os.Getenv("CUGO_TEST_SANITIZER") == "1" }
 
 // Config returns this process's simulated machine.
 func Config() sim.Config { return config }
