@@ -84,12 +84,12 @@ func (c *Capture) fork(from *Stream) (*Stream, error) {
 		return nil, errors.Join(err, s.destroy())
 	}
 	if err := s.dev.strict.StreamWaitEvent(s.handle, event, 0); err != nil {
-		return nil, errors.Join(s.dev.Wrap("fork a capture", err), s.dev.destroyEvent(event), s.destroy())
+		return nil, errors.Join(s.dev.Wrap("fork a capture", err), s.dev.DestroyEvent(event), s.destroy())
 	}
 	c.mu.Lock()
 	c.streams = append(c.streams, s)
 	c.mu.Unlock()
-	if err := s.dev.destroyEvent(event); err != nil {
+	if err := s.dev.DestroyEvent(event); err != nil {
 		return nil, err
 	}
 	return s, nil

@@ -111,7 +111,7 @@ func (d *Device) Reclaim() error {
 		Nap(time.Since(start))
 	}
 	d.Settle()
-	return d.observeFrees(context.Background(), d.allStreams())
+	return d.observeFrees(context.Background())
 }
 
 // Sync waits for the work now queued on every stream, and the releases behind it.
@@ -126,5 +126,5 @@ func (d *Device) Sync(ctx context.Context) error {
 		}
 		broken = errors.Join(broken, s.takeBroken())
 	}
-	return errors.Join(broken, d.settle(ctx), d.observeFrees(ctx, d.allStreams()))
+	return errors.Join(broken, d.settle(ctx), d.observeFrees(ctx))
 }

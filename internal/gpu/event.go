@@ -80,7 +80,7 @@ func (e *Event) leave() {
 }
 
 func (e *Event) dispose() error {
-	destroy := func() error { return e.dev.destroyEvent(e.handle) }
+	destroy := func() error { return e.dev.DestroyEvent(e.handle) }
 	home := e.home.Load()
 	if home == nil || !home.gate.hasLoner() {
 		return destroy()

@@ -79,7 +79,7 @@ func (g *graphAlloc) freeLive() error {
 	if len(streams) == 0 {
 		g.live = false
 		a.ForgetStreams()
-		return errors.Join(err, a.dev.FreeUnused(a.ptr), a.dev.Wrap("finish a free", a.dev.Synchronize(a.dev.house)))
+		return errors.Join(err, a.dev.FreeUnused(a.ptr), a.dev.sweep())
 	}
 	return errors.Join(err, after(streams, &a.dev.quick, func() error {
 		g.capture.mu.Lock()

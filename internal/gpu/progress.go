@@ -45,12 +45,13 @@ func (s *Stream) recordNew() (bindings.Event, error) {
 		return 0, s.dev.Wrap("make an event", err)
 	}
 	if err := s.dev.strict.EventRecord(event, s.handle); err != nil {
-		return 0, errors.Join(s.dev.Wrap("record an event", err), s.dev.destroyEvent(event))
+		return 0, errors.Join(s.dev.Wrap("record an event", err), s.dev.DestroyEvent(event))
 	}
 	return event, nil
 }
 
-func (d *Device) destroyEvent(event bindings.Event) error {
+// DestroyEvent gives an event's handle back.
+func (d *Device) DestroyEvent(event bindings.Event) error {
 	return d.Cleanup("destroy an event", func() error { return d.relaxed.EventDestroy(event) })
 }
 
@@ -74,7 +75,7 @@ func (s *Stream) fence(w *watch) error {
 		return ready, err
 	}
 	w.done = func(outcome error) {
-		if err := d.destroyEvent(event); err != nil {
+		if err := d.DestroyEvent(event); err != nil {
 			go Warn(err)
 		}
 		done(outcome)

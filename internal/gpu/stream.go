@@ -210,7 +210,7 @@ func (s *Stream) follow(other *Stream) error {
 		return err
 	}
 	err = s.dev.Wrap("wait for a stream", s.dev.strict.StreamWaitEvent(s.handle, event, 0))
-	return errors.Join(err, other.dev.destroyEvent(event))
+	return errors.Join(err, other.dev.DestroyEvent(event))
 }
 
 // Fork makes a stream that starts after the work now queued on s.
@@ -318,8 +318,11 @@ func (s *Stream) finish() (err error) {
 	return err
 }
 
-func (s *Stream) destroy() error {
-	return s.dev.Cleanup("destroy a stream", func() error {
-		return BetweenSweeps(func() error { return s.dev.relaxed.StreamDestroy(s.handle) })
+func (s *Stream) destroy() error { return s.dev.DestroyStream(s.handle) }
+
+// DestroyStream gives a stream's handle back.
+func (d *Device) DestroyStream(stream bindings.Stream) error {
+	return d.Cleanup("destroy a stream", func() error {
+		return BetweenSweeps(func() error { return d.relaxed.StreamDestroy(stream) })
 	})
 }

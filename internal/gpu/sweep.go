@@ -32,10 +32,10 @@ func (d *Device) Synchronize(stream bindings.Stream) error {
 
 const opObserve = "finish earlier frees"
 
-// observeFrees has the driver see the frees on those of streams that are idle, and then sweep.
-func (d *Device) observeFrees(ctx context.Context, streams []*Stream) error {
+// observeFrees has the driver see the frees on every idle stream, and then sweep.
+func (d *Device) observeFrees(ctx context.Context) error {
 	start := time.Now()
-	for _, s := range streams {
+	for _, s := range d.allStreams() {
 		if _, err := s.observe(ctx, start); err != nil {
 			return err
 		}
@@ -84,7 +84,7 @@ func (s *Stream) observe(ctx context.Context, start time.Time) (bool, error) {
 			err = d.Wrap(opObserve, d.relaxed.EventSynchronize(event))
 		}
 		if done || err != nil || ctx.Err() != nil || time.Since(start) > settleFor {
-			return done && err == nil, errors.Join(err, d.destroyEvent(event))
+			return done && err == nil, errors.Join(err, d.DestroyEvent(event))
 		}
 		if waited := time.Since(start); waited > spinFor {
 			Nap(waited)

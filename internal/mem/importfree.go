@@ -40,12 +40,10 @@ func (f *importFreer) free(d *gpu.Device, ptr bindings.DevicePtr) error {
 
 func (f *importFreer) close(d *gpu.Device) (err error) {
 	if f.event != 0 {
-		err = d.Cleanup("destroy an event", func() error { return d.Driver().EventDestroy(f.event) })
+		err = d.DestroyEvent(f.event)
 	}
 	if f.stream != 0 {
-		err = errors.Join(err, d.Cleanup("destroy a stream", func() error {
-			return gpu.BetweenSweeps(func() error { return d.Driver().StreamDestroy(f.stream) })
-		}))
+		err = errors.Join(err, d.DestroyStream(f.stream))
 	}
 	return err
 }

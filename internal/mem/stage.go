@@ -175,7 +175,7 @@ func newLanes(d *gpu.Device) (chan *lane, error) {
 	fail := func(err error) (chan *lane, error) {
 		err = d.Wrap("prepare for copies", err)
 		for _, call := range undo {
-			err = errors.Join(err, d.Cleanup("undo the preparation for copies", call))
+			err = errors.Join(err, call())
 		}
 		return nil, err
 	}
@@ -185,13 +185,13 @@ func newLanes(d *gpu.Device) (chan *lane, error) {
 		if err != nil {
 			return fail(err)
 		}
-		undo = append(undo, func() error { return d.Driver().StreamDestroy(stream) })
+		undo = append(undo, func() error { return d.DestroyStream(stream) })
 		l := &lane{index: i, stream: stream}
 		for j := range l.events {
 			if l.events[j], err = d.Driver().EventCreate(uint32(bindings.EventDisableTiming)); err != nil {
 				return fail(err)
 			}
-			undo = append(undo, func() error { return d.Driver().EventDestroy(l.events[j]) })
+			undo = append(undo, func() error { return d.DestroyEvent(l.events[j]) })
 		}
 		lanes <- l
 	}

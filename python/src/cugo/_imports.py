@@ -47,10 +47,11 @@ class _Pool:
 
         A cuMemSetAccess that fails so does clear the addresses, so one is made for each block.
         """
-        for _ in range(self.imports):
-            call("cuMemPoolDestroy", self.handle)
+        with ExitStack() as each:  # one that fails does not keep the others from running
+            each.callback(self.freer.close)
+            for _ in range(self.imports):
+                each.callback(call, "cuMemPoolDestroy", self.handle)
         with ExitStack() as undo:
-            undo.callback(self.freer.close)
             held = []
             for block in self.blocks:
                 held.append(int(call("cuMemAddressReserve", _BLOCK, 0, block, 0)))
