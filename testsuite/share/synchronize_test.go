@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/ipc"
 	"github.com/cugo/cugo/core/memory"
 	"github.com/cugo/cugo/sim"
@@ -100,9 +101,13 @@ func TestFirstPoolImportDoesNotWaitForStreams(t *testing.T) {
 	e := h.New(t)
 	pool := e.Pool(shareable)
 	d := h.Must(ipc.ExportBuffer(filled(e, pool, h.KiB, 1)))(t)
-	opens := []func(){e.Hold(e.S)}
+	streams := []*core.Stream{e.S}
 	for range 32 { // so that every hardware queue is held
-		opens = append(opens, e.Hold(e.Stream()))
+		streams = append(streams, e.Stream())
+	}
+	var opens []func()
+	for _, s := range streams {
+		opens = append(opens, e.Hold(s))
 	}
 	imported := importOwn(t, pool)
 	closeAll(t, h.Must(imported.Import(d))(t), imported)
