@@ -19,6 +19,10 @@ func (s *Stream) impl() *gpu.Stream { return (*gpu.Stream)(s) }
 
 // NewStream makes a stream. It does not synchronize with the default stream of other
 // code.
+//
+// The driver makes room for streams in batches, and waits for all the device's work
+// when it adds one. So a program that needs more than 26 at once should make them
+// before any can wait for a peer.
 func (d *Device) NewStream() (*Stream, error) { return d.NewPriorityStream(0) }
 
 // NewPriorityStream makes a stream whose kernels go before those of streams with a

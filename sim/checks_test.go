@@ -170,8 +170,12 @@ func TestWaitingStreamsShareOneThread(t *testing.T) {
 	r := dt.New(t)
 	threads := func() int { return len(dt.Must(os.ReadDir("/proc/self/task"))) }
 	page, before := r.Page(-1), threads()
-	for range 500 {
-		r.OK(r.StreamWaitValue64(r.Stream(), page.Device, 1, 0))
+	streams := make([]cu.Stream, 500)
+	for i := range streams {
+		streams[i] = r.Stream()
+	}
+	for _, s := range streams {
+		r.OK(r.StreamWaitValue64(s, page.Device, 1, 0))
 	}
 	time.Sleep(20 * time.Millisecond)
 	assert.Less(t, threads(), before+50)

@@ -25,11 +25,7 @@ type Device struct {
 	relaxed bindings.Driver // in the context, and harmless to any capture
 	ordered bindings.Driver // bare, and harmless to any capture
 
-	// house is always idle. It takes the frees of memory that no stream uses any more.
-	house bindings.Stream
-
-	green   bindings.GreenCtx // for UnseenStream
-	noGreen error             // why there is none
+	ownStreams
 
 	lost      atomic.Pointer[error]
 	returning atomic.Int32 // closed allocations that wait for a peer to unmap them
@@ -60,10 +56,9 @@ func newDevice(driver bindings.Driver, version, ordinal int) (*Device, error) {
 	}
 	d.strict = driver.In(d.context)
 	d.relaxed, d.ordered = d.strict.Relaxed(), driver.Relaxed()
-	if d.house, err = d.relaxed.StreamCreate(uint32(bindings.StreamNonBlocking)); err != nil {
-		return nil, errors.Join(Wrap("make a stream", err), Wrap("release a context", driver.DevicePrimaryCtxRelease(d.handle)))
+	if err = d.makeOwnStreams(); err != nil {
+		return nil, errors.Join(err, Wrap("release a context", driver.DevicePrimaryCtxRelease(d.handle)))
 	}
-	d.green, d.noGreen = d.newGreenContext()
 	return d, nil
 }
 

@@ -10,19 +10,16 @@ import (
 // A synchronize drops an imported pool's block once it has seen the last free in it complete. If that
 // free's call has not yet returned, driver 580 goes on to use the dropped block, and corrupts the heap.
 // Other code synchronizes when it likes, so no lock helps. Instead the free is queued where nobody else
-// sees it complete, on an unseen stream of the pool's own. No work reaches the GPU.
+// sees it complete, on the device's unseen stream. No work reaches the GPU.
 
-// importFreer frees the pointers of one imported pool. It is guarded by sharing.
+// importFreer frees the pointers of one imported pool. It is guarded by sharing, as is the stream.
 type importFreer struct {
 	stream bindings.Stream
 	event  bindings.Event
 }
 
-// open needs a close, even if it fails.
 func (f *importFreer) open(d *gpu.Device) (err error) {
-	if f.stream, err = d.UnseenStream(); err != nil {
-		return err
-	}
+	f.stream = d.UnseenStream()
 	f.event, err = d.Driver().EventCreate(uint32(bindings.EventDisableTiming))
 	return d.Wrap("make an event", err)
 }
@@ -38,12 +35,9 @@ func (f *importFreer) free(d *gpu.Device, ptr bindings.DevicePtr) error {
 	)
 }
 
-func (f *importFreer) close(d *gpu.Device) (err error) {
-	if f.event != 0 {
-		err = d.DestroyEvent(f.event)
+func (f *importFreer) close(d *gpu.Device) error {
+	if f.event == 0 {
+		return nil
 	}
-	if f.stream != 0 {
-		err = errors.Join(err, d.DestroyStream(f.stream))
-	}
-	return err
+	return d.DestroyEvent(f.event)
 }

@@ -24,7 +24,7 @@ const (
 	largeCopy = 4 << 20
 	pieceUnit = 128 << 10
 	chunkSize = 2 << 20
-	laneCount = 8
+	laneCount = gpu.CopyStreams
 )
 
 // stager is a device's pinned memory for copies. It is made on first use, and kept,
@@ -171,27 +171,20 @@ func (st *stager) prepare(d *gpu.Device, large bool) (err error) {
 }
 
 func newLanes(d *gpu.Device) (chan *lane, error) {
-	var undo []func() error
-	fail := func(err error) (chan *lane, error) {
-		err = d.Wrap("prepare for copies", err)
-		for _, call := range undo {
-			err = errors.Join(err, call())
-		}
-		return nil, err
-	}
+	var made []bindings.Event
 	lanes := make(chan *lane, laneCount)
 	for i := range laneCount {
-		stream, err := d.Driver().StreamCreate(uint32(bindings.StreamNonBlocking))
-		if err != nil {
-			return fail(err)
-		}
-		undo = append(undo, func() error { return d.DestroyStream(stream) })
-		l := &lane{index: i, stream: stream}
+		l := &lane{index: i, stream: d.CopyStream(i)}
 		for j := range l.events {
-			if l.events[j], err = d.Driver().EventCreate(uint32(bindings.EventDisableTiming)); err != nil {
-				return fail(err)
+			event, err := d.Driver().EventCreate(uint32(bindings.EventDisableTiming))
+			if err != nil {
+				err = d.Wrap("prepare for copies", err)
+				for _, event := range made {
+					err = errors.Join(err, d.DestroyEvent(event))
+				}
+				return nil, err
 			}
-			undo = append(undo, func() error { return d.DestroyEvent(l.events[j]) })
+			l.events[j], made = event, append(made, event)
 		}
 		lanes <- l
 	}

@@ -240,3 +240,22 @@ func TestCopy2D(t *testing.T) {
 		assert.Equal(t, want, e.Read(e.S, dst.Buffer))
 	}
 }
+
+// The driver waits for every stream when it makes a context's 36th.
+func TestFirstLongCopyDoesNotWaitForOtherStreams(t *testing.T) {
+	if !h.Isolated(t) {
+		return
+	}
+	dev := h.Must(core.OpenDevice(0))(t)
+	streams := make([]*core.Stream, 30)
+	for i := range streams {
+		streams[i] = h.Own(dev.NewStream())(t)
+	}
+	s, held := streams[0], streams[1]
+	b := h.Own(memory.Plain().Alloc(s, 4*h.MiB))(t)
+	copied, release := context.WithTimeout(t.Context(), h.Timeout/3)
+	defer release()
+	require.NoError(t, held.Call(func() { <-copied.Done() }))
+	require.NoError(t, memory.Upload(t.Context(), s, b, make([]byte, 4*h.MiB)))
+	require.NoError(t, copied.Err(), "the copy ended only when the other stream was let go")
+}

@@ -223,3 +223,48 @@ func TestMakingAGreenContextWaitsForEveryStream(t *testing.T) {
 	}))
 	r.OK(r.GreenCtxDestroy(green))
 }
+
+func TestMakingAStreamSometimesWaitsForEveryStream(t *testing.T) {
+	for _, kind := range []string{"ordinary", "green"} {
+		t.Run(kind, func(t *testing.T) {
+			dt.Alone(t, sim.Config{}, func(r *dt.Rig) {
+				create, room := func() (cu.Stream, error) { return r.StreamCreate(1) }, 35-1 // the rig has one
+				if kind == "green" {
+					all := dt.Must(r.DeviceGetDevResource(0, cu.DevResourceTypeSm))
+					green := dt.Must(r.GreenCtxCreate(dt.Must(r.DevResourceGenerateDesc([]cu.DevResource{all})), 0, uint32(cu.GreenCtxDefaultStream)))
+					defer func() { r.OK(r.GreenCtxDestroy(green)) }()
+					create, room = func() (cu.Stream, error) { return r.GreenCtxStreamCreate(green, 1, 0) }, 40
+				}
+				var made []cu.Stream
+				add := func(n int) error {
+					for range n {
+						s, err := create()
+						if err != nil {
+							return err
+						}
+						made = append(made, s)
+					}
+					return nil
+				}
+				destroy := func() {
+					for _, s := range made {
+						r.OK(r.StreamDestroy(s))
+					}
+					made = nil
+				}
+				defer destroy()
+				for _, n := range []int{room, 42} {
+					open := r.Gate(r.S)
+					r.OK(add(n))
+					assert.True(r.T, r.Blocks(open, func() error { return add(1) }), "stream %d", len(made))
+				}
+				n := len(made)
+				destroy()
+				open := r.Gate(r.S)
+				r.OK(add(n))
+				r.Is(cu.ErrNotReady, r.StreamQuery(r.S), "the held stream, once destroyed streams' places are used again")
+				open()
+			})
+		})
+	}
+}

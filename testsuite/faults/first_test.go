@@ -119,7 +119,7 @@ func TestEachCallOfAFirstUse(t *testing.T) {
 }
 
 // greenCalls may fail, and the device still opens.
-var greenCalls = []string{"cuDeviceGetDevResource", "cuDevResourceGenerateDesc", "cuGreenCtxCreate"}
+var greenCalls = []string{"cuDeviceGetDevResource", "cuDevResourceGenerateDesc", "cuGreenCtxCreate", "cuGreenCtxStreamCreate"}
 
 func TestPoolsAreImportedWithoutAGreenContext(t *testing.T) {
 	h.NeedSim(t, "fault injection")

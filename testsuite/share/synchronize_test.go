@@ -118,6 +118,21 @@ func TestFirstPoolImportDoesNotWaitForStreams(t *testing.T) {
 	warmedUp(e)
 }
 
+// The driver waits for every stream when it makes a green context's 41st.
+func TestManyPoolImportsDoNotWaitForStreams(t *testing.T) {
+	e := begin(t)
+	pools := make([]*memory.Pool, 45)
+	for i := range pools {
+		pools[i] = e.Pool(memory.PoolOptions{Shareable: true, MaxSize: 32 * h.MiB})
+	}
+	open := e.Hold(e.S)
+	defer open()
+	for _, pool := range pools {
+		importOwn(t, pool)
+	}
+	require.False(t, h.Must(e.S.Finished())(t))
+}
+
 // The limit that the docs state, and the proof that the tests above can fail.
 func TestSimulatorReportsRacesWithASynchronize(t *testing.T) {
 	h.NeedSim(t, "a race that corrupts a real driver")

@@ -5,7 +5,7 @@ import logging
 import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from cuda.bindings import driver as driver
@@ -45,8 +45,8 @@ def from_blob(struct_type: Any, data: bytes) -> Any:
     return struct
 
 
-def _green_context(device: Any) -> Any:
-    """One that has the whole device, or None. The driver waits for every stream first."""
+def _green_stream(device: Any) -> Any:
+    """A stream in a new green context that has the whole device, or None."""
     if call("cuDriverGetVersion") < _GREEN_STREAMS_SINCE:
         return None
     try:
@@ -54,7 +54,12 @@ def _green_context(device: Any) -> Any:
         everything = call("cuDeviceGetDevResource", device, kind)
         flags = int(driver.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM)
         description = call("cuDevResourceGenerateDesc", [everything], 1)
-        return call("cuGreenCtxCreate", description, device, flags)
+        with ExitStack() as undo:
+            green = call("cuGreenCtxCreate", description, device, flags)
+            undo.callback(call, "cuGreenCtxDestroy", green)
+            stream = call("cuGreenCtxStreamCreate", green, _NON_BLOCKING, 0)
+            undo.pop_all()
+        return stream
     except DriverError as error:
         if error.status not in _LACKING:
             logging.getLogger("cugo").warning(
@@ -72,9 +77,11 @@ class Device:
         self.uuid = blob(call("cuDeviceGetUuid", handle), 16)
         self.fault: DriverError | None = None
         self._context = call("cuDevicePrimaryCtxRetain", handle)
+        # Making these can wait for every stream, so it is done before one can wait for a peer.
         with self.current():
             self._probe = call("cuStreamCreate", _NON_BLOCKING)
-            self._green = _green_context(handle)  # now, before any stream can wait for a peer
+            green = _green_stream(handle)  # cuCtxSynchronize leaves its frees pending
+            self.unseen_stream = call("cuStreamCreate", _NON_BLOCKING) if green is None else green
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -87,16 +94,6 @@ class Device:
     def call(self, name: str, *args: object) -> Any:
         with self.current():
             return call(name, *args)
-
-    def unseen_stream(self) -> Any:
-        """A new stream whose frees cuCtxSynchronize leaves pending, or else an ordinary one."""
-        if self._green is not None:
-            try:
-                return self.call("cuGreenCtxStreamCreate", self._green, _NON_BLOCKING, 0)
-            except DriverError as error:
-                if error.status not in _LACKING:
-                    raise
-        return self.call("cuStreamCreate", _NON_BLOCKING)
 
     def faulted(self) -> bool:
         """Whether the context is lost. An idle stream reports only errors that are sticky."""

@@ -16,6 +16,7 @@ type context struct {
 	legacy    *stream
 	perThread map[uint64]*stream
 	busy      map[*stream]bool // streams with queued work, destroyed ones included
+	room      streamRoom
 
 	changed    sync.Cond
 	stalls     int  // calls that wait for the device while they keep new work out
@@ -23,7 +24,7 @@ type context struct {
 }
 
 func (d *Driver) newContext(dev *device) *context {
-	ctx := &context{device: dev, perThread: map[uint64]*stream{}, busy: map[*stream]bool{}}
+	ctx := &context{device: dev, perThread: map[uint64]*stream{}, busy: map[*stream]bool{}, room: streamRoom{size: firstStreams}}
 	ctx.changed.L = &d.mu
 	ctx.handle = cu.Context(d.add(ctx))
 	ctx.legacy = d.newStream(ctx)

@@ -3,7 +3,10 @@ package driver
 import cu "github.com/cugo/cugo/bindings"
 
 // A greenContext has all of a device's multiprocessors, and its streams work in the primary context.
-type greenContext struct{ device *device }
+type greenContext struct {
+	device *device
+	room   streamRoom
+}
 
 type resourceDesc struct{}
 
@@ -30,7 +33,7 @@ func (c call) greenCtxCreate(out *cu.GreenCtx, desc cu.DevResourceDesc, ordinal 
 	valid(flags == uint32(cu.GreenCtxDefaultStream))
 	dev.primary.drain()
 	dev.primary.retains++
-	*out = cu.GreenCtx(c.add(&greenContext{dev}))
+	*out = cu.GreenCtx(c.add(&greenContext{device: dev, room: streamRoom{size: firstGreenStreams}}))
 }
 
 func (c call) green(h cu.GreenCtx) *greenContext {
@@ -44,8 +47,10 @@ func (c call) greenCtxDestroy(h cu.GreenCtx) {
 }
 
 func (c call) greenCtxStreamCreate(out *cu.Stream, h cu.GreenCtx, flags uint32, priority int32) {
-	dev := c.green(h).device
-	dev.healthy()
+	g := c.green(h)
+	g.device.healthy()
+	given(out)
 	valid(flags == uint32(cu.StreamNonBlocking))
-	c.addStream(out, dev.primary, flags, priority).green = h
+	g.room.take(g.device.primary.drain)
+	c.addStream(out, g.device.primary, &g.room, flags, priority).green = h
 }

@@ -30,6 +30,7 @@ type stream struct {
 	id       uint64
 	ctx      *context
 	green    cu.GreenCtx
+	room     *streamRoom // nil for a default stream
 	flags    uint32
 	priority int32
 

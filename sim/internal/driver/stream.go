@@ -47,14 +47,16 @@ func (c call) target(h cu.Stream, kind opKind) *stream {
 func (c call) streamCreate(out *cu.Stream, flags uint32) { c.streamCreateWithPriority(out, flags, 0) }
 
 func (c call) streamCreateWithPriority(out *cu.Stream, flags uint32, priority int32) {
-	c.addStream(out, c.current(), flags, priority)
-}
-
-func (d *Driver) addStream(out *cu.Stream, ctx *context, flags uint32, priority int32) *stream {
-	s := d.newStream(ctx)
+	ctx := c.current()
 	given(out)
 	valid(flags&^uint32(cu.StreamNonBlocking) == 0)
-	s.flags, s.priority = flags, min(max(priority, greatestPriority), 0)
+	ctx.room.take(ctx.stall)
+	c.addStream(out, ctx, &ctx.room, flags, priority)
+}
+
+func (d *Driver) addStream(out *cu.Stream, ctx *context, room *streamRoom, flags uint32, priority int32) *stream {
+	s := d.newStream(ctx)
+	s.room, s.flags, s.priority = room, flags, min(max(priority, greatestPriority), 0)
 	s.handle = cu.Stream(d.add(s))
 	*out = s.handle
 	return s
@@ -72,6 +74,7 @@ func (d *Driver) destroyStream(s *stream) {
 		d.endCapture(k)
 		d.destroyGraph(k.graph)
 	}
+	s.room.used--
 	delete(d.objects, uintptr(s.handle))
 }
 

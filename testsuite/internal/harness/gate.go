@@ -25,7 +25,7 @@ func (e *Env) word() (*uint64, bindings.DevicePtr) {
 }
 
 // Hold keeps later work on s from starting until open is called, from any goroutine, or the test
-// ends. Meanwhile, loading a module blocks, and so do raw frees of plain and pinned memory.
+// ends. Meanwhile, loading a module blocks, as do raw frees of plain and pinned memory, and making many streams.
 func (e *Env) Hold(s *core.Stream) (open func()) {
 	e.t.Helper()
 	word, ptr := e.word()
