@@ -195,6 +195,15 @@ def test_two_connections_share_one_import(go, conn, stream):
             assert stream.read(second.buffer.ptr, 4096) == pattern(4, 4096).tobytes()
 
 
+def test_many_pool_imports_do_not_wait_for_streams(go, conn, stream, other):
+    # The driver waits for every stream when it makes a green context's 41st.
+    go.send(*[buffer("pinned")] * 45)
+    other.hold()
+    with conn.recv(stream=stream, timeout=WAIT) as message:
+        assert (len(message.buffers), other.idle()) == (45, False)
+        other.open()
+
+
 def test_a_ring_is_turned_down(go, conn):
     go("invite")
     go.send(meta=b"next")
