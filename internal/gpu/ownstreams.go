@@ -44,7 +44,7 @@ func (d *Device) makeStreams(all []*bindings.Stream) (err error) {
 		if *stream, err = d.relaxed.StreamCreate(uint32(bindings.StreamNonBlocking)); err != nil {
 			err = Wrap("make a stream", err)
 			for _, made := range all[:i] {
-				err = errors.Join(err, d.DestroyStream(*made))
+				err = errors.Join(err, d.destroyStream(*made))
 			}
 			return err
 		}

@@ -318,10 +318,9 @@ func (s *Stream) finish() (err error) {
 	return err
 }
 
-func (s *Stream) destroy() error { return s.dev.DestroyStream(s.handle) }
+func (s *Stream) destroy() error { return s.dev.destroyStream(s.handle) }
 
-// DestroyStream gives a stream's handle back.
-func (d *Device) DestroyStream(stream bindings.Stream) error {
+func (d *Device) destroyStream(stream bindings.Stream) error {
 	return d.Cleanup("destroy a stream", func() error {
 		return BetweenSweeps(func() error { return d.relaxed.StreamDestroy(stream) })
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/sim"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
@@ -129,9 +130,11 @@ func TestPoolsAreImportedWithoutAGreenContext(t *testing.T) {
 				if !h.Isolated(t) {
 					return
 				}
+				stop := sim.Record()
 				failed, err := under(sim.Fault{Function: name, Status: status}, func() error { return h.Err(core.OpenDevice(0)) })
 				require.True(t, failed)
 				require.NoError(t, err)
+				require.Equal(t, name == "cuGreenCtxStreamCreate", slices.Contains(stop(), "cuGreenCtxDestroy"), "a context without its stream is destroyed")
 				r := newRig(t, lender{})
 				b := h.Own(importers["ipc.ImportedPool.Import"](r)())(t)
 				r.Check(r.S, b, seed, 0)
@@ -141,4 +144,17 @@ func TestPoolsAreImportedWithoutAGreenContext(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestFailureOfTheGreenStreamsSubstituteLeavesNoStream(t *testing.T) {
+	h.NeedSim(t, "fault injection")
+	if !h.Isolated(t) {
+		return
+	}
+	defer sim.Inject(sim.Fault{Function: "cuGreenCtxCreate", Status: bindings.ErrNotSupported})()
+	stop := sim.Record()
+	const earlier = 1 + gpu.CopyStreams
+	_, err := under(sim.Fault{Function: "cuStreamCreate", Skip: earlier, Status: bindings.ErrUnknown}, func() error { return h.Err(core.OpenDevice(0)) })
+	require.ErrorIs(t, err, bindings.ErrUnknown)
+	require.Len(t, slices.DeleteFunc(stop(), func(name string) bool { return name != "cuStreamDestroy" }), earlier)
 }
