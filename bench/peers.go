@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cugo/cugo/internal/kernels"
+	"github.com/cugo/cugo/internal/testing/kernels"
 )
 
 //go:embed peers/*.py

@@ -13,7 +13,7 @@ import (
 	"github.com/cugo/cugo/bench/internal/plainc"
 	"github.com/cugo/cugo/bench/internal/report"
 	"github.com/cugo/cugo/core"
-	"github.com/cugo/cugo/internal/kernels"
+	"github.com/cugo/cugo/internal/testing/kernels"
 	"github.com/cugo/cugo/sim"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/internal/loader"
-	"github.com/cugo/cugo/internal/loader/loadertest"
+	"github.com/cugo/cugo/internal/testing/loadertest"
 )
 
 const fakeSource = "testdata/driver.c"

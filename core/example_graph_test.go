@@ -8,7 +8,7 @@ import (
 
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
-	"github.com/cugo/cugo/internal/kernels"
+	"github.com/cugo/cugo/internal/testing/kernels"
 )
 
 func ExampleDevice_Capture() {

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	cu "github.com/cugo/cugo/bindings"
-	dt "github.com/cugo/cugo/internal/drivertest"
+	dt "github.com/cugo/cugo/internal/testing/drivertest"
 	"github.com/cugo/cugo/sim"
 )
 

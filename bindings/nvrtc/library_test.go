@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/cugo/cugo/internal/loader/loadertest"
+	"github.com/cugo/cugo/internal/testing/loadertest"
 )
 
 const fakeSource = "testdata/compiler.c"

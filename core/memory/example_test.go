@@ -7,7 +7,7 @@ import (
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
-	"github.com/cugo/cugo/internal/kernels"
+	"github.com/cugo/cugo/internal/testing/kernels"
 )
 
 // A slice goes to the device and back. check and must stop the program on an error.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
-	"github.com/cugo/cugo/internal/kernels"
+	"github.com/cugo/cugo/internal/testing/kernels"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
 

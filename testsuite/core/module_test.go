@@ -17,7 +17,7 @@ import (
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
-	"github.com/cugo/cugo/internal/kernels"
+	"github.com/cugo/cugo/internal/testing/kernels"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
 

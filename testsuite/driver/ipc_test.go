@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	cu "github.com/cugo/cugo/bindings"
-	dt "github.com/cugo/cugo/internal/drivertest"
+	dt "github.com/cugo/cugo/internal/testing/drivertest"
 	"github.com/cugo/cugo/sim"
 )
 

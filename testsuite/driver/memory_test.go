@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	cu "github.com/cugo/cugo/bindings"
-	dt "github.com/cugo/cugo/internal/drivertest"
+	dt "github.com/cugo/cugo/internal/testing/drivertest"
 )
 
 func TestPlainMemory(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	cu "github.com/cugo/cugo/bindings"
-	dt "github.com/cugo/cugo/internal/drivertest"
+	dt "github.com/cugo/cugo/internal/testing/drivertest"
 )
 
 func TestPoolReusesInStreamOrder(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	cu "github.com/cugo/cugo/bindings"
-	dt "github.com/cugo/cugo/internal/drivertest"
+	dt "github.com/cugo/cugo/internal/testing/drivertest"
 	"github.com/cugo/cugo/sim"
 )
 

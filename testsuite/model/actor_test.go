@@ -6,7 +6,7 @@ import (
 
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
-	"github.com/cugo/cugo/internal/kernels"
+	"github.com/cugo/cugo/internal/testing/kernels"
 )
 
 // errNothing is the result of an action that found nothing to act on, or lost a race with a Close.

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cugo/cugo/core/ipc"
-	"github.com/cugo/cugo/internal/kernels"
+	"github.com/cugo/cugo/internal/testing/kernels"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/ipc"
 	"github.com/cugo/cugo/core/memory"
-	"github.com/cugo/cugo/internal/kernels"
+	"github.com/cugo/cugo/internal/testing/kernels"
 	"github.com/cugo/cugo/sim"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )

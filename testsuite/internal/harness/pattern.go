@@ -10,7 +10,7 @@ import (
 
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
-	"github.com/cugo/cugo/internal/kernels"
+	"github.com/cugo/cugo/internal/testing/kernels"
 )
 
 // Pattern returns the bytes that [Env.Fill] writes. They depend on their position and the seed.
