@@ -1,12 +1,4 @@
-//go:build linux && cgo && (amd64 || arm64)
-
 package bindings
-
-// #include <stdlib.h>
-// #include "scope.h"
-//
-// int32_t cugo_unsupported(void *arg) { return 801; } // CUDA_ERROR_NOT_SUPPORTED
-import "C"
 
 import (
 	"cmp"
@@ -105,6 +97,9 @@ func Load() (Driver, error) {
 }
 
 func open(name string) (Driver, error) {
+	if err := loader.Supported(); err != nil {
+		return Driver{}, fmt.Errorf("%w: %w", ErrNoDriver, err)
+	}
 	lookup, err := loader.Open(name)
 	if err != nil {
 		return Driver{}, fmt.Errorf("%w: %w; install the NVIDIA driver, give the container a GPU, or set CUGO_LIBCUDA", ErrNoDriver, err)
@@ -114,7 +109,7 @@ func open(name string) (Driver, error) {
 	}
 	d := bind(lookup)
 	if _, err := d.DriverGetVersion(); errors.Is(err, ErrStubLibrary) {
-		C.free(d.table.scopes)
+		freeScopes(d.table.scopes)
 		return Driver{}, fmt.Errorf("%s is the CUDA toolkit's stub, not a driver (%w); "+
 			"take the stubs folder out of LD_LIBRARY_PATH, or install the NVIDIA driver", name, err)
 	}
@@ -126,16 +121,7 @@ func bind(lookup loader.Lookup) Driver {
 	for i := range functions {
 		t.entries[i] = uintptr(lookup(functions[i].Symbol))
 	}
-	scope := C.cugo_scope{
-		get_current:   t.helper("cuCtxGetCurrent"),
-		set_current:   t.helper("cuCtxSetCurrent"),
-		exchange_mode: t.helper("cuThreadExchangeStreamCaptureMode"),
-		mode:          C.int32_t(StreamCaptureModeRelaxed),
-	}
-	t.scopes = C.malloc(2 * C.sizeof_cugo_scope)
-	scopes := (*[2]C.cugo_scope)(t.scopes)
-	scopes[0], scopes[1] = scope, scope
-	scopes[1].relax = 1
+	t.scopes = newScopes(t)
 	return Driver{table: t, scope: uintptr(t.scopes)}
 }
 
@@ -153,7 +139,7 @@ func (d Driver) In(ctx Context) Driver {
 // call puts its thread's mode back afterwards.
 func (d Driver) Relaxed() Driver {
 	if d.table != nil {
-		d.scope = uintptr(d.table.scopes) + C.sizeof_cugo_scope
+		d.scope = uintptr(d.table.scopes) + scopeSize
 	}
 	return d
 }
@@ -161,8 +147,3 @@ func (d Driver) Relaxed() Driver {
 // Has reports whether the driver has the function with this exact symbol,
 // such as "cuEventElapsedTime_v2", and this package binds it.
 func (d Driver) Has(symbol string) bool { return d.table.lookup(symbol) != 0 }
-
-// helper returns a function that a scope calls, or one that fails in its place.
-func (t *table) helper(symbol string) C.uintptr_t {
-	return C.uintptr_t(cmp.Or(t.lookup(symbol), uintptr(C.cugo_unsupported)))
-}

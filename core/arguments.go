@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 )
 
@@ -79,7 +80,7 @@ func packNumber(value []byte, arg *any) bool {
 
 func (k *Kernel) pack(b *argBlock, s *gpu.Stream, args []any) error {
 	if len(args) != len(k.params) {
-		return gpu.Invalid("launch %s: it takes %d arguments, not %d", k.name, len(k.params), len(args))
+		return errs.Invalid("launch %s: it takes %d arguments, not %d", k.name, len(k.params), len(args))
 	}
 	for i := range args {
 		value := b.values[i]
@@ -88,26 +89,26 @@ func (k *Kernel) pack(b *argBlock, s *gpu.Stream, args []any) error {
 		}
 		switch t := reflect.TypeOf(args[i]); {
 		case t == nil:
-			return gpu.Invalid("launch %s: argument %d is nil; pass uintptr(0) for a null pointer", k.name, i+1)
+			return errs.Invalid("launch %s: argument %d is nil; pass uintptr(0) for a null pointer", k.name, i+1)
 		case t == gpu.BufferType:
 			if len(value) != 8 {
-				return gpu.Invalid("launch %s: argument %d is a buffer, but the parameter has %d bytes and so is no pointer", k.name, i+1, len(value))
+				return errs.Invalid("launch %s: argument %d is a buffer, but the parameter has %d bytes and so is no pointer", k.name, i+1, len(value))
 			}
 			if given := (*gpu.Buffer)(dataOf(&args[i])); given == nil || given.Alloc() == nil {
-				return gpu.Invalid("launch %s: argument %d is a nil or zero buffer", k.name, i+1)
+				return errs.Invalid("launch %s: argument %d is a nil or zero buffer", k.name, i+1)
 			}
 			// Going through an integer hides the pointer from escape analysis. Any buffer but
 			// a zero one is on the heap.
 			buffer := (*gpu.Buffer)(gpu.Pointer(uintptr(dataOf(&args[i]))))
 			if err := buffer.EnterOn(s); err != nil {
-				return gpu.Hint(err, "it is argument %d of kernel %s", i+1, k.name)
+				return errs.Hint(err, "it is argument %d of kernel %s", i+1, k.name)
 			}
 			b.entered = append(b.entered, buffer)
 			*(*bindings.DevicePtr)(unsafe.Pointer(&value[0])) = buffer.Ptr()
 		case !gpu.PlainData(t):
-			return gpu.Invalid("launch %s: argument %d is a %v, which holds Go pointers; upload it to a buffer", k.name, i+1, t)
+			return errs.Invalid("launch %s: argument %d is a %v, which holds Go pointers; upload it to a buffer", k.name, i+1, t)
 		case int(t.Size()) != len(value):
-			return gpu.Invalid("launch %s: argument %d has type %v, of %d bytes, but the parameter has %d", k.name, i+1, t, t.Size(), len(value))
+			return errs.Invalid("launch %s: argument %d has type %v, of %d bytes, but the parameter has %d", k.name, i+1, t, t.Size(), len(value))
 		default:
 			copy(value, unsafe.Slice((*byte)(dataOf(&args[i])), len(value)))
 		}

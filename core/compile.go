@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/cugo/cugo/bindings/nvrtc"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 )
 
@@ -41,11 +42,11 @@ func (d *Device) Compile(source string, opts CompileOptions) (image []byte, err 
 		}
 	}
 	if strings.ContainsRune(opts.Name+strings.Join(names, "")+strings.Join(opts.Flags, ""), 0) {
-		return nil, gpu.Invalid("a name or a flag for the compiler has a NUL in it")
+		return nil, errs.Invalid("a name or a flag for the compiler has a NUL in it")
 	}
 	compiler, err := nvrtc.Load()
 	if err != nil {
-		return nil, gpu.Errorf(ErrUnsupported, "compile: %w", err)
+		return nil, errs.Errorf(ErrUnsupported, "compile: %w", err)
 	}
 	program, err := compiler.CreateProgram(source, cmp.Or(opts.Name, "source.cu"), headers, names)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"runtime"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 )
 
@@ -95,7 +96,7 @@ func (d *Device) CanAccess(peer *Device) (bool, error) { return d.impl().CanAcce
 // work used data that another process did not finish.
 func (d *Device) Sync(ctx context.Context) error {
 	if ctx == nil {
-		return gpu.Missing("context")
+		return errs.Missing("context")
 	}
 	return d.impl().Sync(ctx)
 }
@@ -117,7 +118,7 @@ func (d *Device) Do(fn func() error) (err error) {
 		return err
 	}
 	if fn == nil {
-		return gpu.Missing("function")
+		return errs.Missing("function")
 	}
 	driver, _, err := gpu.Driver()
 	if err != nil {

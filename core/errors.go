@@ -2,7 +2,7 @@ package core
 
 import (
 	"github.com/cugo/cugo/bindings"
-	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/errs"
 )
 
 // The kinds of failure in core, memory and ipc, for errors.Is. An error that came
@@ -11,26 +11,26 @@ var (
 	// ErrNoDriver means that the NVIDIA driver is not installed.
 	ErrNoDriver error = bindings.ErrNoDriver
 	// ErrNoDevice means that a device does not exist, or is hidden from this process.
-	ErrNoDevice = gpu.ErrNoDevice
+	ErrNoDevice = errs.ErrNoDevice
 	// ErrInvalid means that an argument was refused. Nothing has changed.
-	ErrInvalid = gpu.ErrInvalid
+	ErrInvalid = errs.ErrInvalid
 	// ErrClosed means that an object was used after its Close.
-	ErrClosed = gpu.ErrClosed
+	ErrClosed = errs.ErrClosed
 	// ErrUnsupported means that the device, the driver or the machine lacks a feature.
 	// It also matches [errors.ErrUnsupported].
-	ErrUnsupported = gpu.ErrUnsupported
+	ErrUnsupported = errs.ErrUnsupported
 	// ErrOutOfMemory means that an allocation did not fit.
-	ErrOutOfMemory = gpu.ErrOutOfMemory
+	ErrOutOfMemory = errs.ErrOutOfMemory
 	// ErrWrongDevice means that objects of different devices were used together.
-	ErrWrongDevice = gpu.ErrWrongDevice
+	ErrWrongDevice = errs.ErrWrongDevice
 	// ErrCapturing means that a graph cannot record the operation. The capture goes on.
-	ErrCapturing = gpu.ErrCapturing
+	ErrCapturing = errs.ErrCapturing
 	// ErrContextLost means that a kernel has faulted. The driver refuses all further
 	// work on that device until the process restarts. Close still returns.
-	ErrContextLost = gpu.ErrContextLost
+	ErrContextLost = errs.ErrContextLost
 )
 
 // SetWarningHandler sets the function that learns of failures with no caller to
 // return to, such as that of a free in the background. It may be called from
 // several goroutines at once. By default, and with nil, such failures are dropped.
-func SetWarningHandler(handler func(error)) { gpu.SetWarningHandler(handler) }
+func SetWarningHandler(handler func(error)) { errs.SetWarningHandler(handler) }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/leak"
 )
 
 // Event is a point in a stream, which other streams and the host can wait for.
@@ -23,7 +24,7 @@ func (d *Device) NewTimingEvent() (*Event, error) { return d.newEvent(bindings.E
 func (d *Device) newEvent(flags bindings.EventFlags) (*Event, error) {
 	e, err := d.impl().NewEvent(flags)
 	if err == nil {
-		gpu.Track(e, "event")
+		leak.Track(e, "event")
 	}
 	return (*Event)(e), err
 }
@@ -51,6 +52,6 @@ func (e *Event) Since(start *Event) (time.Duration, error) { return e.impl().Sin
 
 // Close gives the event back. Waits that are queued or under way still end.
 func (e *Event) Close() error {
-	gpu.Untrack(e.impl())
+	leak.Untrack(e.impl())
 	return e.impl().Close()
 }

@@ -5,7 +5,9 @@ import (
 	"sync"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/leak"
 )
 
 // GraphExec is a graph made ready to launch. Its launches run one after another.
@@ -48,18 +50,18 @@ func (g *Graph) Instantiate(opts InstantiateOptions) (*GraphExec, error) {
 	}
 	g.capture.Life().Retain()
 	e := &GraphExec{dev: dev, autoFree: opts.AutoFree, queuing: g.queuing, handle: handle, capture: g.capture}
-	gpu.Track(e, "graph executable")
+	leak.Track(e, "graph executable")
 	return e, nil
 }
 
 func (e *GraphExec) lock() error {
 	if e == nil || e.dev == nil {
-		return gpu.Missing("graph executable")
+		return errs.Missing("graph executable")
 	}
 	e.mu.Lock()
 	if e.handle == 0 {
 		e.mu.Unlock()
-		return gpu.Closed("graph executable")
+		return errs.Closed("graph executable")
 	}
 	return nil
 }
@@ -75,7 +77,7 @@ func (e *GraphExec) on(s *gpu.Stream, op string, queue func() error) error {
 	}
 	defer s.Leave()
 	if s.Device() != e.dev {
-		return gpu.Errorf(ErrWrongDevice, "the graph is on device %d and the stream on device %d", e.dev.Ordinal(), s.Device().Ordinal())
+		return errs.Errorf(ErrWrongDevice, "the graph is on device %d and the stream on device %d", e.dev.Ordinal(), s.Device().Ordinal())
 	}
 	return queue()
 }
@@ -134,7 +136,7 @@ func (e *GraphExec) update(g *Graph) (old *gpu.Capture, err error) {
 	}
 	defer g.mu.Unlock()
 	if dev != e.dev {
-		return nil, gpu.Errorf(ErrWrongDevice, "a graph of device %d cannot update one of device %d", dev.Ordinal(), e.dev.Ordinal())
+		return nil, errs.Errorf(ErrWrongDevice, "a graph of device %d cannot update one of device %d", dev.Ordinal(), e.dev.Ordinal())
 	}
 	var info bindings.GraphExecUpdateResultInfo
 	err = dev.ChangeGraphs(func() (err error) {
@@ -142,7 +144,7 @@ func (e *GraphExec) update(g *Graph) (old *gpu.Capture, err error) {
 		return err
 	})
 	if errors.Is(err, bindings.ErrGraphExecUpdateFailure) {
-		return nil, gpu.Errorf(ErrInvalid, "update a graph: %w: %v; instantiate the new graph instead", err, info.Result)
+		return nil, errs.Errorf(ErrInvalid, "update a graph: %w: %v; instantiate the new graph instead", err, info.Result)
 	}
 	if err != nil {
 		return nil, dev.Wrap("update a graph", err)
@@ -160,7 +162,7 @@ func (e *GraphExec) Close() error {
 	handle := e.handle
 	e.handle = 0
 	e.mu.Unlock()
-	gpu.Untrack(e)
+	leak.Untrack(e)
 	err := e.dev.ChangeGraphs(func() error {
 		return e.dev.Cleanup("destroy a graph executable", func() error { return e.dev.Driver().GraphExecDestroy(handle) })
 	})

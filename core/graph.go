@@ -8,7 +8,9 @@ import (
 	"sync"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/leak"
 )
 
 // Graph is recorded work. It keeps alive the buffers, kernels and Go functions that
@@ -31,26 +33,26 @@ type Graph struct {
 // record fails or panics, the capture ends and leaves nothing behind.
 func (d *Device) Capture(record func(s *Stream) error) (*Graph, error) {
 	if record == nil {
-		return nil, gpu.Missing("function")
+		return nil, errs.Missing("function")
 	}
 	handle, capture, err := d.impl().Capture(func(s *gpu.Stream) error { return record((*Stream)(s)) })
 	if err != nil {
 		return nil, err
 	}
 	g := &Graph{handle: handle, capture: capture, queuing: new(sync.RWMutex)}
-	gpu.Track(g, "graph")
+	leak.Track(g, "graph")
 	return g, nil
 }
 
 // lock returns the device of an open graph, whose lock the caller then holds.
 func (g *Graph) lock() (*gpu.Device, error) {
 	if g == nil || g.capture == nil {
-		return nil, gpu.Missing("graph")
+		return nil, errs.Missing("graph")
 	}
 	g.mu.Lock()
 	if g.handle == 0 {
 		g.mu.Unlock()
-		return nil, gpu.Closed("graph")
+		return nil, errs.Closed("graph")
 	}
 	return g.capture.Life().Device(), nil
 }
@@ -67,7 +69,7 @@ func (g *Graph) Handle() bindings.Graph {
 // WriteDOT draws the graph in Graphviz's language (cuGraphDebugDotPrint).
 func (g *Graph) WriteDOT(w io.Writer) error {
 	if w == nil {
-		return gpu.Missing("writer")
+		return errs.Missing("writer")
 	}
 	text, err := g.dot()
 	if err == nil {
@@ -104,7 +106,7 @@ func (g *Graph) Close() error {
 	handle := g.handle
 	g.handle = 0
 	g.mu.Unlock()
-	gpu.Untrack(g)
+	leak.Untrack(g)
 	g.queuing.Lock()
 	err = dev.DestroyGraph(handle)
 	g.queuing.Unlock()

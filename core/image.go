@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode/utf16"
 
-	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/errs"
 )
 
 // fatbinMagic starts a fatbin's header, which goes on with a 16-bit version, the
@@ -20,16 +20,16 @@ func prepareImage(image []byte) ([]byte, error) {
 	switch {
 	case bytes.HasPrefix(image, []byte(elf.ELFMAG)):
 		if !wholeELF(image) {
-			return nil, gpu.Invalid("the cubin is cut short or damaged: its headers point past its %d bytes", len(image))
+			return nil, errs.Invalid("the cubin is cut short or damaged: its headers point past its %d bytes", len(image))
 		}
 	case bytes.HasPrefix(image, []byte(fatbinMagic)):
 		if len(image) < 16 || !within(uint64(binary.LittleEndian.Uint16(image[6:])), binary.LittleEndian.Uint64(image[8:]), image) {
-			return nil, gpu.Invalid("the fatbin is cut short: its header promises more than its %d bytes", len(image))
+			return nil, errs.Invalid("the fatbin is cut short: its header promises more than its %d bytes", len(image))
 		}
 	default:
 		text, err := cleanText("module", string(image))
 		if err != nil {
-			return nil, gpu.Hint(err, "it must be PTX, a cubin or a fatbin")
+			return nil, errs.Hint(err, "it must be PTX, a cubin or a fatbin")
 		}
 		return append([]byte(text), 0), nil
 	}
@@ -67,7 +67,7 @@ func wholeELF(image []byte) bool {
 func cleanText(what, text string) (string, error) {
 	text, err := normalText(what, text)
 	if text == "\n" {
-		return "", gpu.Invalid("the %s is empty", what)
+		return "", errs.Invalid("the %s is empty", what)
 	}
 	return text, err
 }
@@ -86,7 +86,7 @@ func normalText(what, text string) (string, error) {
 	}
 	text = strings.TrimRight(strings.TrimPrefix(text, "\ufeff"), "\x00\x1a \t\r\n")
 	if at := strings.IndexByte(text, 0); at >= 0 {
-		return "", gpu.Invalid("the %s is not text: it has a NUL at byte %d", what, at)
+		return "", errs.Invalid("the %s is not text: it has a NUL at byte %d", what, at)
 	}
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text) + "\n", nil
 }

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 )
 
@@ -31,12 +32,12 @@ func (m *Module) Kernel(name string) (*Kernel, error) {
 	}
 	defer module.Leave()
 	if name == "" || strings.ContainsRune(name, 0) {
-		return nil, gpu.Invalid("%q is not a kernel's name", name)
+		return nil, errs.Invalid("%q is not a kernel's name", name)
 	}
 	dev := module.Life().Device()
 	handle, err := dev.Driver().ModuleGetFunction(module.Handle(), name)
 	if errors.Is(err, bindings.ErrNotFound) {
-		return nil, gpu.Errorf(ErrInvalid, `the module has no kernel %q (%w); a C++ kernel needs extern "C" to keep its name`, name, err)
+		return nil, errs.Errorf(ErrInvalid, `the module has no kernel %q (%w); a C++ kernel needs extern "C" to keep its name`, name, err)
 	}
 	if err == nil {
 		// Left to the first launch, loading could wait for streams that wait for us.
@@ -61,7 +62,7 @@ func (m *Module) Kernel(name string) (*Kernel, error) {
 // enter keeps the kernel's module loaded until its Leave.
 func (k *Kernel) enter() (*gpu.Device, error) {
 	if k == nil || k.module == nil {
-		return nil, gpu.Missing("kernel")
+		return nil, errs.Missing("kernel")
 	}
 	return k.module.Life().Device(), k.module.Enter()
 }
@@ -96,7 +97,7 @@ func (k *Kernel) SetAttribute(attr bindings.FunctionAttribute, value int) error 
 	}
 	defer k.module.Leave()
 	if value != int(int32(value)) {
-		return gpu.Invalid("%d is out of range for %v", value, attr)
+		return errs.Invalid("%d is out of range for %v", value, attr)
 	}
 	if err := dev.Driver().FuncSetAttribute(k.handle, attr, int32(value)); err != nil {
 		return dev.Wrap("set "+attr.String(), err)
@@ -110,7 +111,7 @@ func (k *Kernel) SetAttribute(attr bindings.FunctionAttribute, value int) error 
 // allowShared opts in to more dynamic shared memory than the driver's default limit.
 func (k *Kernel) allowShared(bytes int) error {
 	if bytes < 0 {
-		return gpu.Invalid("%d is not a size of shared memory", bytes)
+		return errs.Invalid("%d is not a size of shared memory", bytes)
 	}
 	if int64(bytes) <= k.sharedBytes.Load() {
 		return nil
@@ -126,7 +127,7 @@ func (k *Kernel) allowShared(bytes int) error {
 	}
 	err = k.SetAttribute(bindings.FuncAttributeMaxDynamicSharedSizeBytes, bytes)
 	if errors.Is(err, bindings.ErrInvalidValue) {
-		return gpu.Errorf(ErrInvalid, "the device cannot give kernel %s %d bytes of shared memory: %w", k.name, bytes, bindings.ErrInvalidValue)
+		return errs.Errorf(ErrInvalid, "the device cannot give kernel %s %d bytes of shared memory: %w", k.name, bytes, bindings.ErrInvalidValue)
 	}
 	return err
 }
@@ -140,7 +141,7 @@ func (k *Kernel) Occupancy(blockSize, sharedBytes int) (int, error) {
 	}
 	defer k.module.Leave()
 	if blockSize <= 0 || blockSize > maxDim {
-		return 0, gpu.Invalid("%d is not a block size", blockSize)
+		return 0, errs.Invalid("%d is not a block size", blockSize)
 	}
 	if err := k.allowShared(sharedBytes); err != nil {
 		return 0, err

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 )
 
@@ -77,10 +78,10 @@ func (k *Kernel) Launch(s *Stream, cfg LaunchConfig, args ...any) error {
 // does not inline its deferred calls.
 func (k *Kernel) checkLaunch(dev *gpu.Device, stream *gpu.Stream, cfg *LaunchConfig) error {
 	if stream.Device() != dev {
-		return gpu.Errorf(ErrWrongDevice, "kernel %s is on device %d and the stream on device %d", k.name, dev.Ordinal(), stream.Device().Ordinal())
+		return errs.Errorf(ErrWrongDevice, "kernel %s is on device %d and the stream on device %d", k.name, dev.Ordinal(), stream.Device().Ordinal())
 	}
 	if !cfg.Grid.valid() || !cfg.Block.valid() || cfg.Cluster != (Dim{}) && !cfg.Cluster.valid() {
-		return gpu.Invalid("launch %s: %+v is not a launch: Grid and Block need a positive X, and no extent may be negative or above %d", k.name, *cfg, maxDim)
+		return errs.Invalid("launch %s: %+v is not a launch: Grid and Block need a positive X, and no extent may be negative or above %d", k.name, *cfg, maxDim)
 	}
 	if cfg.SharedBytes != 0 {
 		return k.allowShared(cfg.SharedBytes)
@@ -117,7 +118,7 @@ func (k *Kernel) launch(block *argBlock, stream *gpu.Stream, cfg *LaunchConfig, 
 func explainLaunch(err error, cfg LaunchConfig) error {
 	for _, status := range []error{bindings.ErrInvalidValue, bindings.ErrLaunchOutOfResources, bindings.ErrCooperativeLaunchTooLarge, bindings.ErrInvalidClusterSize} {
 		if errors.Is(err, status) {
-			return gpu.As(ErrInvalid, gpu.Hint(err, "check %+v against the limits of the device and the kernel", cfg))
+			return errs.As(ErrInvalid, errs.Hint(err, "check %+v against the limits of the device and the kernel", cfg))
 		}
 	}
 	return err

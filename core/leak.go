@@ -1,6 +1,8 @@
 package core
 
-import "github.com/cugo/cugo/internal/gpu"
+import (
+	"github.com/cugo/cugo/internal/leak"
+)
 
 // Leak is an object that was left open.
 type Leak struct {
@@ -16,7 +18,7 @@ func (l Leak) String() string { return "open " + l.Kind + ", made at\n" + l.Stac
 // first. It is meant for tests: the garbage collector never frees GPU memory,
 // because queued work may still use it.
 func CheckLeaks() (stop func() []Leak) {
-	end := gpu.CheckLeaks()
+	end := leak.Check()
 	return func() (leaks []Leak) {
 		for _, open := range end() {
 			leaks = append(leaks, Leak{open.Kind, open.Stack()})

@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 )
 
@@ -64,9 +65,9 @@ func (d *Device) LoadModule(image []byte) (*Module, error) {
 func explainLoad(err error) error {
 	switch {
 	case errors.Is(err, bindings.ErrUnsupportedPTXVersion):
-		return gpu.Hint(err, "the PTX is from a toolkit newer than the driver: build a cubin, or upgrade the driver")
+		return errs.Hint(err, "the PTX is from a toolkit newer than the driver: build a cubin, or upgrade the driver")
 	case errors.Is(err, bindings.ErrNoBinaryForGPU):
-		return gpu.Hint(err, "the module was not built for this device's architecture")
+		return errs.Hint(err, "the module was not built for this device's architecture")
 	}
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/hostfunc"
 )
@@ -103,7 +104,7 @@ func (s *Stream) Fork() (*Stream, error) {
 func (s *Stream) Call(fn func()) error {
 	stream := s.impl()
 	if fn == nil {
-		return gpu.Missing("function")
+		return errs.Missing("function")
 	}
 	if stream == nil || stream.Capture() == nil {
 		// A graph of other code would run it again after it has been forgotten.

@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"strings"
 
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 )
 
@@ -17,7 +18,7 @@ func ParseUUID(text string) (UUID, error) {
 	digits = strings.TrimPrefix(strings.TrimPrefix(digits, "gpu-"), "mig-")
 	raw, err := hex.DecodeString(strings.ReplaceAll(digits, "-", ""))
 	if err != nil || len(raw) != len(UUID{}) {
-		return UUID{}, gpu.Invalid("%.64q is not a device UUID, which has 32 hexadecimal digits", text)
+		return UUID{}, errs.Invalid("%.64q is not a device UUID, which has 32 hexadecimal digits", text)
 	}
 	return UUID(raw), nil
 }

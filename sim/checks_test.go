@@ -1,3 +1,5 @@
+//go:build linux && cgo
+
 package sim_test
 
 import (

@@ -21,6 +21,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/internal/loader"
 	"github.com/cugo/cugo/sim/internal/driver"
 	"github.com/cugo/cugo/sim/internal/entry"
@@ -59,7 +60,12 @@ func joinMachine() (*machine.Machine, error) {
 //
 // A process has one configuration. Enabling it again does nothing, and
 // enabling another is an error: test other machines in child processes.
+//
+// Like the driver, the simulator needs Linux and cgo. Elsewhere the error matches [bindings.ErrNoDriver].
 func Enable(cfg Config) error {
+	if err := loader.Supported(); err != nil {
+		return fmt.Errorf("sim: %w: %w", bindings.ErrNoDriver, err)
+	}
 	cfg, err := cfg.complete()
 	if err != nil {
 		return fmt.Errorf("sim: %w", err)

@@ -12,39 +12,6 @@ import (
 // #include "trampolines.gen.h"
 import "C"
 
-// functions is sorted by symbol. An entry is also the error for a library that
-// lacks it.
-var functions = [...]MissingFunctionError{
-	{"nvrtcAddNameExpression", 12040},
-	{"nvrtcCompileProgram", 12040},
-	{"nvrtcCreateProgram", 12040},
-	{"nvrtcDestroyProgram", 12040},
-	{"nvrtcGetCUBIN", 12040},
-	{"nvrtcGetCUBINSize", 12040},
-	{"nvrtcGetErrorString", 12040},
-	{"nvrtcGetLTOIR", 12040},
-	{"nvrtcGetLTOIRSize", 12040},
-	{"nvrtcGetLoweredName", 12040},
-	{"nvrtcGetNVVM", 12040},
-	{"nvrtcGetNVVMSize", 12040},
-	{"nvrtcGetNumSupportedArchs", 12040},
-	{"nvrtcGetOptiXIR", 12040},
-	{"nvrtcGetOptiXIRSize", 12040},
-	{"nvrtcGetPCHCreateStatus", 12090},
-	{"nvrtcGetPCHHeapSize", 12090},
-	{"nvrtcGetPCHHeapSizeRequired", 12090},
-	{"nvrtcGetPTX", 12040},
-	{"nvrtcGetPTXSize", 12040},
-	{"nvrtcGetProgramLog", 12040},
-	{"nvrtcGetProgramLogSize", 12040},
-	{"nvrtcGetSupportedArchs", 12040},
-	{"nvrtcGetTileIR", 13020},
-	{"nvrtcGetTileIRSize", 13020},
-	{"nvrtcSetFlowCallback", 12090},
-	{"nvrtcSetPCHHeapSize", 12090},
-	{"nvrtcVersion", 12040},
-}
-
 // AddNameExpression calls nvrtcAddNameExpression (since CUDA 12.4).
 func (d Library) AddNameExpression(prog Program, nameExpression string) error {
 	entry := d.table.entry(0)

@@ -1,5 +1,3 @@
-//go:build linux && cgo && (amd64 || arm64)
-
 package nvrtc
 
 import (
@@ -90,6 +88,9 @@ func candidates() []string {
 
 func open(names []string) (Library, error) {
 	const advice = "install the CUDA toolkit or the package cuda-nvrtc, or set CUGO_LIBNVRTC to its libnvrtc.so"
+	if err := loader.Supported(); err != nil {
+		return Library{}, fmt.Errorf("%w: %w", ErrNoLibrary, err)
+	}
 	lookup, err := loader.Open(names...)
 	if err != nil {
 		return Library{}, fmt.Errorf("%w: %w; %s", ErrNoLibrary, err, advice)

@@ -5,13 +5,12 @@ import (
 	"errors"
 	"fmt"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/bindings/nvrtc"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/ipc"
 	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/internal/sys"
 )
 
 // need is how much cugo depends on what a check tries.
@@ -222,12 +221,9 @@ const enoughFiles = 4096
 
 // tryFileLimit reads the hard limit, which Go raises the soft one to.
 func tryFileLimit(context.Context) (o outcome, err error) {
-	var limit unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
-		return o, err
-	}
-	o.Detail = fmt.Sprintf("a process may open %d files", limit.Max)
-	if limit.Max < enoughFiles {
+	_, limit := sys.FileLimit()
+	o.Detail = fmt.Sprintf("a process may open %d files", limit)
+	if limit < enoughFiles {
 		return o, &failure{Missing: true, Cause: fmt.Sprintf(
 			"%s, which is under %d; sharing virtual memory takes one for each chunk", o.Detail, enoughFiles)}
 	}

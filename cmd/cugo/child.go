@@ -11,8 +11,9 @@ import (
 	"os/exec"
 	"runtime"
 	"strings"
-	"syscall"
 	"time"
+
+	"github.com/cugo/cugo/internal/sys"
 )
 
 // childCommand is the hidden command by which cugo starts itself: childCommand DRIVER ROLE.
@@ -92,7 +93,7 @@ func startChild(d driver, name string, files ...*os.File) (*child, error) {
 	var stdout, stderr bytes.Buffer
 	cmd := exec.Command(self, childCommand, string(d), name)
 	cmd.Env, cmd.ExtraFiles, cmd.Stdout, cmd.Stderr = d.environ(), files, &stdout, &stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = sys.ChildAttributes()
 	cmd.WaitDelay = time.Second
 	c := &child{cmd: cmd, done: make(chan struct{})}
 	started := make(chan error)

@@ -4,10 +4,11 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"math/rand/v2"
 	"os"
 
-	"golang.org/x/sys/unix"
+	"github.com/cugo/cugo/internal/sys"
 )
 
 // generate returns bytes with no period, so that a misplaced one shows.
@@ -20,11 +21,11 @@ func generate(size int) []byte {
 // inputLimit is the most bytes that the demo takes. The host holds the input and the result,
 // and under the simulator the buffer too.
 func inputLimit() (int, error) {
-	var info unix.Sysinfo_t
-	if err := unix.Sysinfo(&info); err != nil {
+	total, err := sys.HostMemory()
+	if err != nil {
 		return 0, fmt.Errorf("read the size of host memory: %w", err)
 	}
-	return int(info.Totalram * uint64(info.Unit) / 4), nil
+	return int(min(total/4, math.MaxInt)), nil
 }
 
 func tooLarge(what string, limit int) error {

@@ -10,8 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
-	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/leak"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -70,14 +72,14 @@ type Stats struct {
 func NewConn(socket *net.UnixConn) (*Conn, error) {
 	c, err := newConn(socket)
 	if err == nil {
-		gpu.Track(c, "connection")
+		leak.Track(c, "connection")
 	}
 	return c, err
 }
 
 func newConn(socket *net.UnixConn) (*Conn, error) {
 	if socket == nil {
-		return nil, gpu.Missing("socket")
+		return nil, errs.Missing("socket")
 	}
 	c := &Conn{
 		sending: make(chan struct{}, 1), greeted: make(chan struct{}), ended: make(chan struct{}), drained: make(chan struct{}),
@@ -87,12 +89,12 @@ func newConn(socket *net.UnixConn) (*Conn, error) {
 	var err error
 	if c.socket, err = wire.NewSocket(socket, c.handle); err != nil {
 		_ = socket.Close() // it may be closed already
-		return nil, gpu.Invalid("the socket cannot carry a connection: %w", err)
+		return nil, errs.Invalid("the socket cannot carry a connection: %w", err)
 	}
 	self, err := unix.PidfdOpen(os.Getpid(), 0)
 	if err == unix.EMFILE || err == unix.ENFILE { //nolint:errorlint // an errno, straight from the call
 		c.socket.Close()
-		return nil, mem.SystemError("open a connection", err)
+		return nil, sys.Error("open a connection", err)
 	} else if err != nil {
 		self = -1 // an old kernel, or a seccomp filter
 	}
@@ -107,11 +109,11 @@ func newConn(socket *net.UnixConn) (*Conn, error) {
 func Pair() (*Conn, *os.File, error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, nil, mem.SystemError("make a socket pair", err)
+		return nil, nil, sys.Error("make a socket pair", err)
 	}
 	c, err := FileConn(os.NewFile(uintptr(fds[0]), "cugo"))
 	if err != nil {
-		mem.CloseAll(fds[1])
+		sys.Close(fds[1])
 		return nil, nil, err
 	}
 	return c, os.NewFile(uintptr(fds[1]), "cugo"), nil
@@ -120,31 +122,31 @@ func Pair() (*Conn, *os.File, error) {
 // FileConn is [NewConn] for a socket that is a file. It closes the file, also if it fails.
 func FileConn(file *os.File) (*Conn, error) {
 	if file == nil {
-		return nil, gpu.Missing("file")
+		return nil, errs.Missing("file")
 	}
 	defer file.Close()
 	socket, err := net.FileConn(file)
 	if err != nil {
-		return nil, mem.SystemError("open a connection on a file", err)
+		return nil, sys.Error("open a connection on a file", err)
 	}
 	unixSocket, ok := socket.(*net.UnixConn)
 	if !ok {
 		_ = socket.Close() // nothing was written
-		return nil, gpu.Invalid("the file is not a Unix socket")
+		return nil, errs.Invalid("the file is not a Unix socket")
 	}
 	return NewConn(unixSocket)
 }
 
 func (c *Conn) check() error {
 	if c == nil || c.socket == nil {
-		return gpu.Missing("connection")
+		return errs.Missing("connection")
 	}
 	return nil
 }
 
 func (c *Conn) checkWith(ctx context.Context) error {
 	if ctx == nil {
-		return gpu.Missing("context")
+		return errs.Missing("context")
 	}
 	return c.check()
 }
@@ -186,7 +188,7 @@ func (c *Conn) await(ctx context.Context, ready func() bool) error {
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return gpu.Cancelled(ctx)
+			return errs.Cancelled(ctx)
 		}
 	}
 }
@@ -197,7 +199,7 @@ func (c *Conn) SetLimits(limits Limits) error {
 		return err
 	}
 	if limits.Leases < 0 || limits.Leases > wire.MaxLeases || limits.Bytes < 0 {
-		return gpu.Invalid("limits %+v are negative, or above %d leases", limits, wire.MaxLeases)
+		return errs.Invalid("limits %+v are negative, or above %d leases", limits, wire.MaxLeases)
 	}
 	c.mu.Lock()
 	defer c.unlock()

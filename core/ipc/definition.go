@@ -7,8 +7,10 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -84,7 +86,7 @@ func (c *Conn) unuse(d *definition) {
 	if d.users--; d.users > 0 || !d.recalled {
 		return
 	}
-	mem.CloseAll(d.Descriptor.FDs...)
+	sys.Close(d.Descriptor.FDs...)
 	gone := func() {
 		c.mu.Lock()
 		defer c.unlock()
@@ -123,7 +125,7 @@ func (c *Conn) disposed(d *definition) {
 // arrived refuses fds that were lost on the way.
 func arrived(fds []int) error {
 	if slices.Contains(fds, -1) {
-		return gpu.Errorf(syscall.EMFILE, "a message's file descriptors were dropped on arrival, at %s", mem.FDLimit())
+		return errs.Errorf(syscall.EMFILE, "a message's file descriptors were dropped on arrival, at %s", sys.DescribeFileLimit())
 	}
 	return nil
 }
@@ -161,7 +163,7 @@ func (d *definition) open(dev *gpu.Device) error {
 	if err != nil {
 		return err
 	}
-	mem.CloseAll(desc.FDs...)
+	sys.Close(desc.FDs...)
 	if d.Descriptor.FDs = nil; a != nil {
 		d.buffer = a.Borrowed(desc.Offset, desc.Size)
 	}

@@ -9,8 +9,11 @@ import (
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/leak"
 	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -26,7 +29,7 @@ type Descriptor interface {
 // encodeAny is encode for a user's value, which may be nil, or a nil pointer to plain data.
 func encodeAny(d Descriptor) (wire.Descriptor, error) {
 	if v := reflect.ValueOf(d); d == nil || v.Kind() == reflect.Pointer && v.IsNil() {
-		return wire.Descriptor{}, gpu.Missing("descriptor")
+		return wire.Descriptor{}, errs.Missing("descriptor")
 	}
 	return d.encode()
 }
@@ -56,7 +59,7 @@ func checked(d wire.Descriptor) (wire.Descriptor, error) {
 }
 
 func badDescriptor(kind wire.Kind, err error) error {
-	return gpu.Invalid("bad %v descriptor: %w", kind, err)
+	return errs.Invalid("bad %v descriptor: %w", kind, err)
 }
 
 func marshal(d Descriptor, form func(*wire.Descriptor) ([]byte, error)) ([]byte, error) {
@@ -70,7 +73,7 @@ func marshal(d Descriptor, form func(*wire.Descriptor) ([]byte, error)) ([]byte,
 // unmarshal leaves into as it was if data is refused.
 func unmarshal[T Descriptor](into *T, data []byte, kind wire.Kind, form func([]byte, wire.Kind) (wire.Descriptor, error)) error {
 	if into == nil {
-		return gpu.Missing("descriptor")
+		return errs.Missing("descriptor")
 	}
 	d, err := form(data, kind)
 	if err != nil {
@@ -81,7 +84,7 @@ func unmarshal[T Descriptor](into *T, data []byte, kind wire.Kind, form func([]b
 }
 
 func refuseMarshal() ([]byte, error) {
-	return nil, gpu.Invalid("a descriptor that owns file descriptors cannot be marshalled; send it over a Conn, or pass its parts with SCM_RIGHTS")
+	return nil, errs.Invalid("a descriptor that owns file descriptors cannot be marshalled; send it over a Conn, or pass its parts with SCM_RIGHTS")
 }
 
 // owner is a descriptor with fds.
@@ -96,10 +99,10 @@ func (o *owner) use(fn func(wire.Descriptor) error) error {
 	o.mu.RLock()
 	defer o.mu.RUnlock()
 	if o.d.Kind == 0 {
-		return gpu.Missing("descriptor")
+		return errs.Missing("descriptor")
 	}
 	if o.closed {
-		return gpu.Closed("descriptor")
+		return errs.Closed("descriptor")
 	}
 	return fn(o.d)
 }
@@ -107,7 +110,7 @@ func (o *owner) use(fn func(wire.Descriptor) error) error {
 func (o *owner) duplicate() (dup wire.Descriptor, err error) {
 	err = o.use(func(d wire.Descriptor) (err error) {
 		dup = d
-		dup.FDs, err = mem.DupAll(d.FDs)
+		dup.FDs, err = sys.DupAll(d.FDs)
 		return err
 	})
 	return dup, err
@@ -119,11 +122,11 @@ func (o *owner) fds() (fds []int) {
 }
 
 func (o *owner) close() {
-	gpu.Untrack(o)
+	leak.Untrack(o)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !o.closed {
-		mem.CloseAll(o.d.FDs...)
+		sys.Close(o.d.FDs...)
 	}
 	o.closed = true
 }
@@ -167,7 +170,7 @@ func transport(root *gpu.Alloc) (Transport, error) {
 		if via, ok := virtualTransports[backing.HandleType()]; ok {
 			return via, nil
 		}
-		return "", gpu.Invalid("the virtual memory is not shareable; allocate it with a Sharing other than memory.ShareNone")
+		return "", errs.Invalid("the virtual memory is not shareable; allocate it with a Sharing other than memory.ShareNone")
 	case mem.LegacyImport:
 		return ViaLegacy, nil
 	case mem.Foreign:
@@ -183,9 +186,9 @@ func transport(root *gpu.Alloc) (Transport, error) {
 		}
 	}
 	if root.Traits()&gpu.Host != 0 {
-		return "", gpu.Invalid("this host memory cannot be shared; allocate from memory.NewPinnedPool with the option Shareable")
+		return "", errs.Invalid("this host memory cannot be shared; allocate from memory.NewPinnedPool with the option Shareable")
 	}
-	return "", gpu.Invalid("graph memory, managed memory and module variables cannot be shared; copy to a buffer of memory.NewPool with the option Shareable, memory.NewVirtual or memory.Plain")
+	return "", errs.Invalid("graph memory, managed memory and module variables cannot be shared; copy to a buffer of memory.NewPool with the option Shareable, memory.NewVirtual or memory.Plain")
 }
 
 // foreignTransport asks the driver what a wrapped pointer is.
@@ -203,7 +206,7 @@ func foreignTransport(root *gpu.Alloc) (Transport, error) {
 	if via, ok := virtualTransports[kind]; ok {
 		return via, nil
 	}
-	return "", gpu.Hint(err, "wrapped virtual memory can be shared too, if cuMemCreate was given a handle type")
+	return "", errs.Hint(err, "wrapped virtual memory can be shared too, if cuMemCreate was given a handle type")
 }
 
 // withRoot calls fn with b entered.
@@ -229,7 +232,7 @@ func export(b *memory.Buffer, fn func(root *gpu.Alloc, offset, size int) (wire.D
 }
 
 func errForwarded() error {
-	return gpu.Invalid("a received buffer cannot be passed on, because its lease would end with this process; copy it to a buffer of your own, or have its owner send it")
+	return errs.Invalid("a received buffer cannot be passed on, because its lease would end with this process; copy it to a buffer of your own, or have its owner send it")
 }
 
 // opened turns an import into the user's buffer.

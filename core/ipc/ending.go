@@ -11,8 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cugo/cugo/internal/gpu"
-	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/errs"
+	"github.com/cugo/cugo/internal/leak"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -32,11 +33,11 @@ func (c *Conn) Close() error {
 	if c.check() != nil {
 		return nil
 	}
-	gpu.Untrack(c)
+	leak.Untrack(c)
 	c.mu.Lock()
 	defer c.unlock()
 	c.closed = true
-	c.end(gpu.Closed("connection"))
+	c.end(errs.Closed("connection"))
 	c.sayGoodbye()
 	c.discardQueued(func(*inLease) bool { return true })
 	return nil
@@ -51,7 +52,7 @@ func (c *Conn) Shutdown(ctx context.Context) error {
 	select {
 	case <-c.drained:
 	case <-ctx.Done():
-		return gpu.Cancelled(ctx)
+		return errs.Cancelled(ctx)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -66,7 +67,7 @@ func (c *Conn) Abort() error {
 		return nil
 	}
 	c.mu.Lock()
-	c.release(gpu.Errorf(ErrPeerLost, "the connection was aborted before the peer had finished writing"))
+	c.release(errs.Errorf(ErrPeerLost, "the connection was aborted before the peer had finished writing"))
 	c.unlock()
 	return c.Close()
 }
@@ -94,18 +95,18 @@ func (c *Conn) read() {
 	var fault peerFault
 	switch violation, broke := errors.AsType[wire.Violation](err); {
 	case errors.As(err, &fault) && fault.Refused:
-		report = gpu.Errorf(ErrRefused, "the listener refused the connection: %q", fault.Text)
+		report = errs.Errorf(ErrRefused, "the listener refused the connection: %q", fault.Text)
 	case errors.As(err, &fault):
-		report = gpu.Errorf(ErrPeerLost, "the peer has failed: %q", fault.Text)
+		report = errs.Errorf(ErrPeerLost, "the peer has failed: %q", fault.Text)
 	case broke:
-		report = gpu.As(ErrProtocol, gpu.Errorf(ErrPeerLost, "the peer was disconnected: %w", violation.Err))
+		report = errs.As(ErrProtocol, errs.Errorf(ErrPeerLost, "the peer was disconnected: %w", violation.Err))
 		c.socket.Queue(wire.Fault{Text: "the other side refused what it was sent: " + violation.Error()}.Frame())
 	case errors.Is(err, io.ErrUnexpectedEOF):
-		report = gpu.Errorf(ErrPeerLost, "the peer was lost in the middle of a frame")
+		report = errs.Errorf(ErrPeerLost, "the peer was lost in the middle of a frame")
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
-		report = gpu.Errorf(ErrPeerLost, "the peer was killed, or exited before it had finished")
+		report = errs.Errorf(ErrPeerLost, "the peer was killed, or exited before it had finished")
 	default:
-		report = gpu.Errorf(ErrPeerLost, "the connection has failed: %w", err)
+		report = errs.Errorf(ErrPeerLost, "the connection has failed: %w", err)
 	}
 	c.lose(report)
 	switch {
@@ -267,11 +268,11 @@ func (c *Conn) finish() {
 		_ = peer.Close() // nothing was written
 	}
 	if in != nil {
-		gpu.Warn(in.Close())
+		errs.Warn(in.Close())
 	}
 	if out != nil {
-		mem.CloseAll(c.out.pageFD)
-		gpu.Warn(out.Close())
+		sys.Close(c.out.pageFD)
+		errs.Warn(out.Close())
 	}
 	close(c.drained)
 }

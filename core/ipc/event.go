@@ -7,7 +7,9 @@ import (
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/leak"
 	"github.com/cugo/cugo/internal/mem"
 	"github.com/cugo/cugo/internal/wire"
 )
@@ -37,7 +39,7 @@ var ownEvents = struct {
 
 func (s *sharedEvent) owner() *Event {
 	e := &Event{ref: s.life.Borrowed(0, 0), shared: s}
-	gpu.Track(e, "IPC event")
+	leak.Track(e, "IPC event")
 	return e
 }
 
@@ -90,10 +92,10 @@ func RecordEvent(s *core.Stream) (*Event, error) {
 
 func (e *Event) enter() error {
 	if e == nil || e.ref == nil {
-		return gpu.Missing("event")
+		return errs.Missing("event")
 	}
 	if e.ref.Enter() != nil {
-		return gpu.Closed("event")
+		return errs.Closed("event")
 	}
 	return nil
 }
@@ -152,7 +154,7 @@ func (e *Event) Close() error {
 	if e == nil || e.ref == nil {
 		return nil
 	}
-	gpu.Untrack(e)
+	leak.Untrack(e)
 	return e.ref.Drop()
 }
 

@@ -7,8 +7,9 @@ import (
 	"sync/atomic"
 
 	"github.com/cugo/cugo/internal/counter"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
-	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -88,7 +89,7 @@ func (c *Conn) handle(f wire.Frame) error {
 		return c.onDropped(p)
 	}
 	c.heardBye = true
-	c.end(gpu.Errorf(ErrPeerClosed, "the peer has closed the connection"))
+	c.end(errs.Errorf(ErrPeerClosed, "the peer has closed the connection"))
 	c.sayGoodbye()
 	return nil
 }
@@ -114,7 +115,7 @@ func (c *Conn) onPage(page wire.Page) (err error) {
 	if c.in.page, err = counter.Map(page.FD, counter.Size); err != nil {
 		return err
 	}
-	mem.CloseAll(page.FD)
+	sys.Close(page.FD)
 	return nil
 }
 
@@ -186,7 +187,7 @@ func (c *Conn) discardQueued(match func(*inLease) bool) (found bool) {
 }
 
 func (c *Conn) refuse(l *inLease) {
-	mem.CloseAll(l.message.FDs()...)
+	sys.Close(l.message.FDs()...)
 	l.refused = true
 	c.giveBack(l)
 }

@@ -15,8 +15,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cugo/cugo/internal/gpu"
-	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/errs"
+	"github.com/cugo/cugo/internal/leak"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -54,7 +55,7 @@ type Listener struct {
 
 func checkPath(path string) error {
 	if limit := len(unix.RawSockaddrUnix{}.Path) - 1; path == "" || len(path) > limit || strings.ContainsRune(path, 0) {
-		return gpu.Invalid("%q is not a socket's path, which has 1 to %d bytes and no NUL", path, limit)
+		return errs.Invalid("%q is not a socket's path, which has 1 to %d bytes and no NUL", path, limit)
 	}
 	return nil
 }
@@ -71,11 +72,11 @@ func Listen(path string, opts ListenOptions) (*Listener, error) {
 		l.allow, mode = func(uid int) bool { return uid == os.Geteuid() }, 0o600
 	}
 	if err := l.bind(mode); err != nil {
-		return nil, mem.SystemError("listen on "+path, err)
+		return nil, sys.Error("listen on "+path, err)
 	}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.tasks.Go(l.serve)
-	gpu.Track(l, "listener")
+	leak.Track(l, "listener")
 	return l, nil
 }
 
@@ -116,7 +117,7 @@ func lockDirectory(path string) (unlock func()) {
 	}
 	return func() {
 		_ = unix.Flock(fd, unix.LOCK_UN) // a child that is being started may share the fd
-		mem.CloseAll(fd)
+		sys.Close(fd)
 	}
 }
 
@@ -154,7 +155,7 @@ func (l *Listener) serve() {
 				return
 			}
 			if !failing { // one warning for a shortage, however long it lasts
-				go gpu.Warn(mem.SystemError("accept a connection", err))
+				go errs.Warn(sys.Error("accept a connection", err))
 			}
 			failing = true
 			time.Sleep(retryAfter)
@@ -163,7 +164,7 @@ func (l *Listener) serve() {
 		failing = false
 		l.tasks.Go(func() {
 			if err := l.admit(socket); err != nil {
-				go gpu.Warn(gpu.Hint(err, "a client of %s was dropped", l.path))
+				go errs.Warn(errs.Hint(err, "a client of %s was dropped", l.path))
 			}
 			<-room
 		})
@@ -178,7 +179,7 @@ func peerUser(socket *net.UnixConn) (uid int, err error) {
 	var credentials *unix.Ucred
 	failed := raw.Control(func(fd uintptr) { credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
 	if err = errors.Join(failed, err); err != nil {
-		return 0, mem.SystemError("ask for a client's user", err)
+		return 0, sys.Error("ask for a client's user", err)
 	}
 	return int(credentials.Uid), nil
 }
@@ -188,7 +189,7 @@ func (l *Listener) admit(socket *net.UnixConn) error {
 	if err == nil && !l.allow(uid) {
 		refusal := wire.Fault{Refused: true, Text: fmt.Sprintf("user %d may not connect; see ListenOptions.AllowUser", uid)}
 		_, _ = socket.Write(wire.Append(nil, refusal.Frame())[0].Data) // a courtesy, into an empty socket
-		err = gpu.Errorf(ErrRefused, "%s", refusal.Text)
+		err = errs.Errorf(ErrRefused, "%s", refusal.Text)
 	}
 	if err != nil {
 		return errors.Join(err, socket.Close())
@@ -221,7 +222,7 @@ func (c *Conn) awaitHello(ctx context.Context) (err error) {
 	case <-c.ended:
 		err = c.Err()
 	case <-ctx.Done():
-		err = gpu.Cancelled(ctx)
+		err = errs.Cancelled(ctx)
 	}
 	select {
 	case <-c.greeted: // it may have sent messages, and ended since
@@ -235,19 +236,19 @@ func (c *Conn) awaitHello(ctx context.Context) (err error) {
 // Accept waits for a client that has been admitted, and has greeted the listener.
 func (l *Listener) Accept(ctx context.Context) (*Conn, error) {
 	if l == nil || l.socket == nil {
-		return nil, gpu.Missing("listener")
+		return nil, errs.Missing("listener")
 	}
 	if ctx == nil {
-		return nil, gpu.Missing("context")
+		return nil, errs.Missing("context")
 	}
 	select {
 	case c := <-l.ready:
-		gpu.Track(c, "connection")
+		leak.Track(c, "connection")
 		return c, nil
 	case <-l.ctx.Done():
-		return nil, gpu.Closed("listener")
+		return nil, errs.Closed("listener")
 	case <-ctx.Done():
-		return nil, gpu.Cancelled(ctx)
+		return nil, errs.Cancelled(ctx)
 	}
 }
 
@@ -257,7 +258,7 @@ func (l *Listener) Close() (err error) {
 		return nil
 	}
 	l.once.Do(func() {
-		gpu.Untrack(l)
+		leak.Untrack(l)
 		l.cancel()
 		// The file goes first: while the socket is live, no other listener replaces it.
 		if now, failed := os.Lstat(l.path); l.file != nil && failed == nil && os.SameFile(now, l.file) {
@@ -273,7 +274,7 @@ func (l *Listener) Close() (err error) {
 // socket in a directory that other users cannot write to; any user can take an abstract name.
 func Dial(ctx context.Context, path string) (*Conn, error) {
 	if ctx == nil {
-		return nil, gpu.Missing("context")
+		return nil, errs.Missing("context")
 	}
 	if err := checkPath(path); err != nil {
 		return nil, err
@@ -284,7 +285,7 @@ func Dial(ctx context.Context, path string) (*Conn, error) {
 		socket, err = new(net.Dialer).DialContext(ctx, "unix", path)
 	}
 	if err != nil {
-		return nil, mem.SystemError("connect", err)
+		return nil, sys.Error("connect", err)
 	}
 	c, err := NewConn(socket.(*net.UnixConn))
 	if err == nil {

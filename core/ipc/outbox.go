@@ -8,6 +8,7 @@ import (
 
 	"github.com/cugo/cugo/core/memory"
 	"github.com/cugo/cugo/internal/counter"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/mem"
 	"github.com/cugo/cugo/internal/wire"
@@ -148,7 +149,7 @@ func (c *Conn) onDone(done wire.Done) error {
 	}
 	var failure error
 	if done.Refused {
-		failure = gpu.Errorf(ErrRefused, "the peer could not import the message, or had closed before it received it")
+		failure = errs.Errorf(ErrRefused, "the peer could not import the message, or had closed before it received it")
 	}
 	c.endLease(done.Lease, failure)
 	return nil

@@ -6,8 +6,11 @@ import (
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/leak"
 	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -31,14 +34,14 @@ type PoolDescriptor struct{ owner owner }
 
 func newPoolDescriptor(d wire.Descriptor) *PoolDescriptor {
 	p := &PoolDescriptor{owner{d: d}}
-	gpu.Track(&p.owner, "pool descriptor")
+	leak.Track(&p.owner, "pool descriptor")
 	return p
 }
 
 func describePool(fd int, origin mem.PoolOrigin) (wire.Descriptor, error) {
 	d, err := checked(wire.Descriptor{Kind: wire.KindPool, Device: origin.Device, Pool: origin.ID, Host: origin.Host, Node: origin.Node})
 	if err == nil {
-		d.FDs, err = mem.DupAll([]int{fd})
+		d.FDs, err = sys.DupAll([]int{fd})
 	}
 	return d, err
 }
@@ -105,7 +108,7 @@ func (p *PoolDescriptor) Import() (imported *ImportedPool, err error) {
 		pool, err := importPool(d)
 		if err == nil {
 			imported = &ImportedPool{pool: pool}
-			gpu.Track(imported, "imported pool")
+			leak.Track(imported, "imported pool")
 		}
 		return err
 	})
@@ -120,17 +123,17 @@ type ImportedPool struct {
 
 func (p *ImportedPool) enter() error {
 	if p == nil || p.pool == nil {
-		return gpu.Missing("imported pool")
+		return errs.Missing("imported pool")
 	}
 	if !p.gate.Enter() {
-		return gpu.Closed("imported pool")
+		return errs.Closed("imported pool")
 	}
 	return nil
 }
 
 func (p *ImportedPool) leave() {
 	if p.gate.Leave() {
-		gpu.Warn(p.pool.Drop())
+		errs.Warn(p.pool.Drop())
 	}
 }
 
@@ -172,7 +175,7 @@ func (p *ImportedPool) Import(d BufferDescriptor) (*memory.Buffer, error) {
 		return nil, err
 	}
 	if id := PoolID(p.pool.SharedOrigin().ID); id != d.Pool && id != (PoolID{}) && d.Pool != (PoolID{}) {
-		return nil, gpu.Invalid("import a buffer: %w; it belongs to pool %v, and this is pool %v", bindings.ErrInvalidValue, d.Pool, id)
+		return nil, errs.Invalid("import a buffer: %w; it belongs to pool %v, and this is pool %v", bindings.ErrInvalidValue, d.Pool, id)
 	}
 	a, err := p.pool.ImportPointer(d.Data, d.Offset+d.Size)
 	return opened(a, d.Offset, d.Size, err)
@@ -207,7 +210,7 @@ func (p *ImportedPool) SetPeers(peers ...*core.Device) error {
 
 // Close ends this import. Buffers that it opened stay valid.
 func (p *ImportedPool) Close() error {
-	gpu.Untrack(p)
+	leak.Untrack(p)
 	if p == nil || p.pool == nil || !p.gate.Shut() {
 		return nil
 	}

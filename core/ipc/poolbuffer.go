@@ -2,6 +2,7 @@ package ipc
 
 import (
 	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/mem"
 	"github.com/cugo/cugo/internal/wire"
@@ -39,7 +40,7 @@ func describePoolBuffer(root *gpu.Alloc, offset, size int) (wire.Descriptor, err
 		d.Pool, d.Handle = backing.Pool().SharedOrigin().ID, backing.Data()
 	default:
 		if _, empty := backing.(gpu.Nothing); !empty || root.Traits()&gpu.Imported == 0 { // an empty import has no pool
-			return wire.Descriptor{}, gpu.Invalid("the buffer is not from a pool; allocate it from memory.NewPool with the option Shareable")
+			return wire.Descriptor{}, errs.Invalid("the buffer is not from a pool; allocate it from memory.NewPool with the option Shareable")
 		}
 	}
 	return d, nil

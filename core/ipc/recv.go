@@ -9,8 +9,10 @@ import (
 
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
-	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/leak"
+	"github.com/cugo/cugo/internal/sys"
 )
 
 // Message is what [Conn.Recv] returns. Its fields are those of the sender's [Outgoing].
@@ -48,7 +50,7 @@ func (c *Conn) Recv(ctx context.Context, s *core.Stream) (*Message, error) {
 	if m.Buffer != nil {
 		c.health.arm()
 	}
-	gpu.Track(m, "message")
+	leak.Track(m, "message")
 	return m, nil
 }
 
@@ -61,7 +63,7 @@ func (c *Conn) next(ctx context.Context, s *gpu.Stream, queue *[]*inLease) (*inL
 		c.health.use(s.Device())
 	}
 	if ctx.Err() != nil {
-		return nil, gpu.Cancelled(ctx)
+		return nil, errs.Cancelled(ctx)
 	}
 	if err := c.await(ctx, func() bool { return len(*queue) > 0 || c.err != nil }); err != nil {
 		return nil, err
@@ -69,7 +71,7 @@ func (c *Conn) next(ctx context.Context, s *gpu.Stream, queue *[]*inLease) (*inL
 	defer c.mu.Unlock()
 	switch {
 	case c.closed:
-		return nil, gpu.Closed("connection")
+		return nil, errs.Closed("connection")
 	case len(*queue) == 0 && c.in.cutShort != nil:
 		return nil, c.in.cutShort
 	case len(*queue) == 0:
@@ -77,10 +79,10 @@ func (c *Conn) next(ctx context.Context, s *gpu.Stream, queue *[]*inLease) (*inL
 	}
 	l := (*queue)[0]
 	if s == nil && len(l.regions) > 0 {
-		return nil, gpu.Invalid("the next message has buffers, so receiving it needs a stream")
+		return nil, errs.Invalid("the next message has buffers, so receiving it needs a stream")
 	}
 	if s != nil && s.IsClosed() {
-		return nil, gpu.Closed("stream")
+		return nil, errs.Closed("stream")
 	}
 	(*queue)[0], *queue = nil, (*queue)[1:]
 	l.parts.Store(1)
@@ -118,7 +120,7 @@ func (l *inLease) open(s *gpu.Stream) (*Message, error) {
 	}
 	if err != nil {
 		l.refused = true
-		mem.CloseAll(encoded.FDs()...)
+		sys.Close(encoded.FDs()...)
 		return nil, errors.Join(err, m.Close())
 	}
 	for _, d := range encoded.Descriptors {
@@ -136,7 +138,7 @@ func (l *inLease) openBuffers(s *gpu.Stream, m *Message) error {
 		return err
 	}
 	if l.unordered {
-		return gpu.Hint(arrived([]int{-1}), "they included the connection's counters, so connect again")
+		return errs.Hint(arrived([]int{-1}), "they included the connection's counters, so connect again")
 	}
 	if err := s.EnterLive("receive"); err != nil {
 		return err
@@ -194,7 +196,7 @@ func (m *Message) Wait(ctx context.Context) error { return waitWhole(ctx, gpu.Or
 // waitWhole waits for the outcome of dep, or until a ring closes stop.
 func waitWhole(ctx context.Context, dep gpu.Dep, stop <-chan struct{}) error {
 	if ctx == nil {
-		return gpu.Missing("context")
+		return errs.Missing("context")
 	}
 	for start := time.Now(); dep.Source != nil; gpu.Nap(time.Since(start)) {
 		if finished, err := dep.Source.Outcome(dep.Seq); finished || err != nil {
@@ -202,9 +204,9 @@ func waitWhole(ctx context.Context, dep gpu.Dep, stop <-chan struct{}) error {
 		}
 		select {
 		case <-ctx.Done():
-			return gpu.Cancelled(ctx)
+			return errs.Cancelled(ctx)
 		case <-stop:
-			return gpu.Closed("ring")
+			return errs.Closed("ring")
 		default:
 		}
 	}
@@ -214,7 +216,7 @@ func waitWhole(ctx context.Context, dep gpu.Dep, stop <-chan struct{}) error {
 // Close closes the message's buffers, events and descriptors, and does not wait. The sender is told once
 // the work queued on them is done, and their views are closed too.
 func (m *Message) Close() (err error) {
-	gpu.Untrack(m)
+	leak.Untrack(m)
 	for _, closer := range slices.Backward(gpu.OrZero(m).owned) {
 		err = errors.Join(err, closer.Close())
 	}

@@ -9,7 +9,9 @@ import (
 
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/leak"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -54,7 +56,7 @@ func NewRing(s *core.Stream, r memory.Resource, opts RingOptions) (ring *Ring, e
 		return nil, err
 	}
 	if opts.Slots < 1 || opts.Slots > wire.MaxSlots || opts.SlotSize < 1 || opts.SlotSize > gpu.MaxSize/2/opts.Slots {
-		return nil, gpu.Invalid("a ring has 1 to %d slots of a positive size that memory can hold, not %+v", wire.MaxSlots, opts)
+		return nil, errs.Invalid("a ring has 1 to %d slots of a positive size that memory can hold, not %+v", wire.MaxSlots, opts)
 	}
 	geometry := wire.Ring{Slots: opts.Slots, SlotSize: opts.SlotSize, Stride: (opts.SlotSize + slotAlignment - 1) &^ (slotAlignment - 1)}
 	whole, err := memory.Make[byte](s, r, geometry.Slots*geometry.Stride)
@@ -68,20 +70,20 @@ func NewRing(s *core.Stream, r memory.Resource, opts RingOptions) (ring *Ring, e
 	if err != nil {
 		return nil, errors.Join(err, whole.Close())
 	}
-	gpu.Untrack(ring.whole)
-	gpu.Track(ring, "ring")
+	leak.Untrack(ring.whole)
+	leak.Track(ring, "ring")
 	return ring, nil
 }
 
 // lock returns with r.mu held, unless it fails.
 func (r *Ring) lock() error {
 	if r == nil || r.stream == nil {
-		return gpu.Missing("ring")
+		return errs.Missing("ring")
 	}
 	r.mu.Lock()
 	if r.closed {
 		r.mu.Unlock()
-		return gpu.Closed("ring")
+		return errs.Closed("ring")
 	}
 	return nil
 }
@@ -130,7 +132,7 @@ func (r *Ring) Readers() int {
 // returns it again.
 func (r *Ring) Acquire(ctx context.Context) (*memory.Buffer, error) {
 	if ctx == nil {
-		return nil, gpu.Missing("context")
+		return nil, errs.Missing("context")
 	}
 	return r.acquire(ctx, true)
 }
@@ -239,11 +241,11 @@ func (r *Ring) Publish(n int, meta []byte) error {
 	defer r.mu.Unlock()
 	switch {
 	case !r.acquired:
-		return gpu.Invalid("no slot is acquired, so there is nothing to publish")
+		return errs.Invalid("no slot is acquired, so there is nothing to publish")
 	case n < 0 || n > r.geometry.SlotSize:
-		return gpu.Invalid("a frame of %d bytes does not fit a slot of %d", n, r.geometry.SlotSize)
+		return errs.Invalid("a frame of %d bytes does not fit a slot of %d", n, r.geometry.SlotSize)
 	case len(meta) > MaxFrameMeta:
-		return gpu.Invalid("%d user bytes are above a frame's limit of %d", len(meta), MaxFrameMeta)
+		return errs.Invalid("%d user bytes are above a frame's limit of %d", len(meta), MaxFrameMeta)
 	}
 	if err := r.stream.EnterLive("publish a frame"); err != nil {
 		return err
@@ -304,6 +306,6 @@ func (r *Ring) Close() error {
 		return nil
 	})
 	r.mu.Unlock()
-	gpu.Untrack(r)
+	leak.Untrack(r)
 	return errors.Join(r.slots.drop(), r.whole.Close())
 }

@@ -12,8 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cugo/cugo/internal/counter"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
-	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -102,12 +103,12 @@ func inviteLink(c *Conn, geometry wire.Ring, first uint64) (*ringLink, error) {
 	}
 	var bells []int
 	if err != nil {
-		err = mem.SystemError("make an eventfd", err)
+		err = sys.Error("make an eventfd", err)
 	} else {
-		bells, err = mem.DupAll(geometry.FDs[1:])
+		bells, err = sys.DupAll(geometry.FDs[1:])
 	}
 	if err != nil {
-		mem.CloseAll(geometry.FDs...)
+		sys.Close(geometry.FDs...)
 		return nil, errors.Join(err, page.Close())
 	}
 	for _, word := range []int{wordWritten, wordDone, wordPublished, wordReleased, wordFirst} {
@@ -136,7 +137,7 @@ func joinLink(c *Conn, ring *wire.Ring) (*ringLink, error) {
 	if first > wire.MaxValue/2 {
 		return nil, errors.Join(fmt.Errorf("it starts at frame %d", first), page.Close())
 	}
-	mem.CloseAll(ring.FDs[0])
+	sys.Close(ring.FDs[0])
 	l := newRingLink(c, true, page, ring.FDs[1], ring.FDs[2])
 	l.first = first
 	return l, nil
@@ -186,9 +187,9 @@ func (l *ringLink) sleep(ctx context.Context, word int, value uint64, stop <-cha
 		case <-l.over:
 			return nil
 		case <-stop:
-			return gpu.Closed("ring")
+			return errs.Closed("ring")
 		case <-ctx.Done():
-			return gpu.Cancelled(ctx)
+			return errs.Cancelled(ctx)
 		}
 	}
 }
@@ -217,7 +218,7 @@ func (c *Conn) unlink(l *ringLink) {
 }
 
 func (l *ringLink) close() {
-	l.force(gpu.Closed("ring")) // nobody writes to the page any more
+	l.force(errs.Closed("ring")) // nobody writes to the page any more
 	if l.gate.Shut() {
 		go l.dispose()
 	}
@@ -230,8 +231,8 @@ func (l *ringLink) leave() {
 }
 
 func (l *ringLink) dispose() {
-	mem.CloseAll(l.peerBell)
-	gpu.Warn(l.page.Close())
+	sys.Close(l.peerBell)
+	errs.Warn(l.page.Close())
 	_ = l.bell.Close() // nothing was written through it
 }
 

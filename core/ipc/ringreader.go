@@ -8,8 +8,10 @@ import (
 
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
-	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/leak"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -59,7 +61,7 @@ func JoinRing(ctx context.Context, c *Conn, s *core.Stream) (*RingReader, error)
 	if failed := m.Close(); err != nil { // the slots keep the lease
 		return nil, errors.Join(err, failed)
 	}
-	gpu.Track(r, "ring reader")
+	leak.Track(r, "ring reader")
 	return r, nil
 }
 
@@ -67,8 +69,8 @@ func join(lease *inLease, s *gpu.Stream, whole *gpu.Buffer) (*RingReader, error)
 	c, ring := lease.conn, lease.message.Ring
 	link, err := joinLink(c, ring)
 	if err != nil {
-		mem.CloseAll(ring.FDs...)
-		return nil, gpu.Errorf(ErrProtocol, "bad invitation to a ring: %w", err)
+		sys.Close(ring.FDs...)
+		return nil, errs.Errorf(ErrProtocol, "bad invitation to a ring: %w", err)
 	}
 	c.mu.Lock()
 	lease.ring, c.rings[link] = link, struct{}{}
@@ -92,12 +94,12 @@ func (r *RingReader) Options() RingOptions {
 // lock returns with r.mu held, unless it fails.
 func (r *RingReader) lock() error {
 	if r == nil || r.link == nil {
-		return gpu.Missing("ring reader")
+		return errs.Missing("ring reader")
 	}
 	r.mu.Lock()
 	if r.closed {
 		r.mu.Unlock()
-		return gpu.Closed("ring")
+		return errs.Closed("ring")
 	}
 	return nil
 }
@@ -109,7 +111,7 @@ func (r *RingReader) lock() error {
 // [ErrPeerLost] if it was lost.
 func (r *RingReader) Next(ctx context.Context) (Frame, error) {
 	if ctx == nil {
-		return Frame{}, gpu.Missing("context")
+		return Frame{}, errs.Missing("context")
 	}
 	if err := r.lock(); err != nil {
 		return Frame{}, err
@@ -119,7 +121,7 @@ func (r *RingReader) Next(ctx context.Context) (Frame, error) {
 	r.mu.Unlock()
 	defer link.leave()
 	if held {
-		return Frame{}, gpu.Invalid("frame %d must be released before the next is taken", number)
+		return Frame{}, errs.Invalid("frame %d must be released before the next is taken", number)
 	}
 	if err := r.awaitWriter(ctx, number); err != nil {
 		return Frame{}, err
@@ -131,7 +133,7 @@ func (r *RingReader) Next(ctx context.Context) (Frame, error) {
 	record := link.record(r.slots.index(number))
 	length, count := binary.LittleEndian.Uint64(record), binary.LittleEndian.Uint64(record[8:])
 	if length > uint64(r.slots[0].Size()) || count > MaxFrameMeta || number >= wire.MaxValue {
-		return Frame{}, gpu.As(ErrProtocol, gpu.Errorf(ErrPeerLost, "frame %d claims %d bytes and %d user bytes, which its slot cannot hold", number, length, count))
+		return Frame{}, errs.As(ErrProtocol, errs.Errorf(ErrPeerLost, "frame %d claims %d bytes and %d user bytes, which its slot cannot hold", number, length, count))
 	}
 	if err := r.stream.EnterLive("take a frame"); err != nil {
 		return Frame{}, err
@@ -160,11 +162,11 @@ func (r *RingReader) awaitWriter(ctx context.Context, number uint64) error {
 	case published:
 		return nil
 	case closed:
-		return gpu.Errorf(ErrPeerClosed, "the writer has closed the ring")
+		return errs.Errorf(ErrPeerClosed, "the writer has closed the ring")
 	case link.lost() != nil:
 		return link.lost()
 	}
-	return gpu.As(ErrProtocol, gpu.Errorf(ErrPeerLost, "the writer took back frame %d", number))
+	return errs.As(ErrProtocol, errs.Errorf(ErrPeerLost, "the writer took back frame %d", number))
 }
 
 // Release hands the slot back, after the work now queued on it. It does not wait, and does nothing the
@@ -231,6 +233,6 @@ func (r *RingReader) Close() (err error) {
 	r.closed = true
 	close(r.stop)
 	r.mu.Unlock()
-	gpu.Untrack(r)
+	leak.Untrack(r)
 	return errors.Join(err, r.slots.drop())
 }

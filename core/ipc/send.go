@@ -8,8 +8,10 @@ import (
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
 	"github.com/cugo/cugo/internal/counter"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -58,14 +60,14 @@ type parcel struct {
 }
 
 func (p *parcel) discard() {
-	mem.CloseAll(p.message.FDs()...)
+	sys.Close(p.message.FDs()...)
 	for _, d := range p.defines {
-		mem.CloseAll(d.FDs...)
+		sys.Close(d.FDs...)
 	}
 	for _, d := range p.pools {
-		mem.CloseAll(d.FDs...)
+		sys.Close(d.FDs...)
 	}
-	gpu.Warn(gpu.ReleaseAll(p.lease.allocs))
+	errs.Warn(gpu.ReleaseAll(p.lease.allocs))
 }
 
 // send takes over the fds of a ring's link, which may be nil.
@@ -79,7 +81,7 @@ func (c *Conn) send(ctx context.Context, s *gpu.Stream, m Outgoing, link *ringLi
 		return err
 	}
 	if ctx.Err() != nil {
-		return gpu.Cancelled(ctx)
+		return errs.Cancelled(ctx)
 	}
 	if len(m.Buffers) > 0 {
 		if err := s.EnterLive("send"); err != nil {
@@ -96,7 +98,7 @@ func (c *Conn) send(ctx context.Context, s *gpu.Stream, m Outgoing, link *ringLi
 	case <-c.ended:
 		return c.Err()
 	case <-ctx.Done():
-		return gpu.Cancelled(ctx)
+		return errs.Cancelled(ctx)
 	}
 	err := c.dispatch(ctx, s, &p)
 	<-c.sending
@@ -110,11 +112,11 @@ func (c *Conn) send(ctx context.Context, s *gpu.Stream, m Outgoing, link *ringLi
 func (p *parcel) pack(s *gpu.Stream, m Outgoing) error {
 	switch {
 	case max(len(m.Buffers), len(m.Events), len(m.Descriptors)) > wire.MaxItems:
-		return gpu.Invalid("a message holds at most %d each of buffers, events and descriptors", wire.MaxItems)
+		return errs.Invalid("a message holds at most %d each of buffers, events and descriptors", wire.MaxItems)
 	case len(m.Meta) > wire.MaxMeta:
-		return gpu.Invalid("%d bytes of Meta are above the limit of %d", len(m.Meta), wire.MaxMeta)
+		return errs.Invalid("%d bytes of Meta are above the limit of %d", len(m.Meta), wire.MaxMeta)
 	case m.Tensors != nil && len(m.Tensors) != len(m.Buffers):
-		return gpu.Invalid("the message has %d tensors for %d buffers", len(m.Tensors), len(m.Buffers))
+		return errs.Invalid("the message has %d tensors for %d buffers", len(m.Tensors), len(m.Buffers))
 	}
 	p.message.Meta = m.Meta
 	for i, b := range m.Buffers {
@@ -144,7 +146,7 @@ func (p *parcel) pack(s *gpu.Stream, m Outgoing) error {
 	}
 	frame := p.message.Frame()
 	if p.lease.wireBytes = len(frame.Body); len(frame.Body) > wire.MaxBody || len(frame.FDs) > wire.MaxFDs {
-		return gpu.Invalid("the message has %d bytes and %d file descriptors, and the limits are %d and %d", len(frame.Body), len(frame.FDs), wire.MaxBody, wire.MaxFDs)
+		return errs.Invalid("the message has %d bytes and %d file descriptors, and the limits are %d and %d", len(frame.Body), len(frame.FDs), wire.MaxBody, wire.MaxFDs)
 	}
 	return nil
 }
@@ -154,7 +156,7 @@ func (p *parcel) addBuffer(s *gpu.Stream, b *gpu.Buffer, root *gpu.Alloc, tensor
 		return errForwarded()
 	}
 	if err := tensor.Check(b.Size()); err != nil {
-		return gpu.Invalid("%w", err)
+		return errs.Invalid("%w", err)
 	}
 	encoded, key := wire.Buffer{Size: b.Size(), Tensor: tensor}, regionKey{}
 	if b.Size() > 0 {
@@ -178,7 +180,7 @@ func (c *Conn) awaitFlush(ctx context.Context) error {
 		case <-flushed:
 		case <-c.ended:
 		case <-ctx.Done():
-			return gpu.Cancelled(ctx)
+			return errs.Cancelled(ctx)
 		}
 	}
 	return nil
@@ -362,7 +364,7 @@ func (c *Conn) signal(ctx context.Context, s *gpu.Stream, m *wire.Message) error
 	}
 	for start := time.Now(); !c.claimLane(s, m); gpu.Nap(time.Since(start)) {
 		if ctx.Err() != nil {
-			return gpu.Cancelled(ctx)
+			return errs.Cancelled(ctx)
 		}
 		if err := c.Err(); err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 
 	"github.com/cugo/cugo/core/memory"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/leak"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -20,7 +21,7 @@ func newSlots(s *gpu.Stream, whole *gpu.Buffer, geometry wire.Ring, traits gpu.T
 		if err != nil {
 			return nil, errors.Join(err, all.drop())
 		}
-		gpu.Untrack(view)
+		leak.Untrack(view)
 		a := new(gpu.Alloc)
 		a.InitOver(view, traits, slotBacking{view}, s)
 		a.SetDep(dep)

@@ -7,7 +7,9 @@ import (
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/leak"
 	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -78,7 +80,7 @@ type FDDescriptor struct{ owner owner }
 
 func newFDDescriptor(d wire.Descriptor) *FDDescriptor {
 	f := &FDDescriptor{owner{d: d}}
-	gpu.Track(&f.owner, "fd descriptor")
+	leak.Track(&f.owner, "fd descriptor")
 	return f
 }
 
@@ -97,7 +99,7 @@ func ExportFD(b *memory.Buffer) (*FDDescriptor, error) {
 func NewFDDescriptor(fds []int, layout ChunkLayout) (*FDDescriptor, error) {
 	d, err := layout.describe(wire.KindFD, fds, nil)
 	if err == nil {
-		d.FDs, err = mem.DupAll(fds)
+		d.FDs, err = sys.DupAll(fds)
 	}
 	if err != nil {
 		return nil, err

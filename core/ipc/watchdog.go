@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 )
 
@@ -64,7 +65,7 @@ func (w *watchdog) check() {
 	w.mu.Unlock()
 	for _, d := range used {
 		if err := d.Probe(); d.Lost() == nil { // a fault reaches the connection through OnLost
-			gpu.Warn(err)
+			errs.Warn(err)
 		}
 	}
 	w.arm()

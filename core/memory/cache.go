@@ -7,7 +7,9 @@ import (
 	"sync"
 
 	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/leak"
 	"github.com/cugo/cugo/internal/mem"
 )
 
@@ -59,14 +61,14 @@ type entry struct {
 // NewCache wraps r, and keeps at most limit bytes of closed buffers, dropping the oldest first.
 func NewCache(r Resource, limit int) (*Cache, error) {
 	if r == nil {
-		return nil, gpu.Missing("resource")
+		return nil, errs.Missing("resource")
 	}
 	if limit <= 0 {
-		return nil, gpu.Invalid("a cache's limit must be positive, not %d", limit)
+		return nil, errs.Invalid("a cache's limit must be positive, not %d", limit)
 	}
 	c := &Cache{from: r, limit: limit, bins: map[int][]*bin{}}
 	mem.SetHoarder(c, true)
-	gpu.Track(c, "cache")
+	leak.Track(c, "cache")
 	return c, nil
 }
 
@@ -80,7 +82,7 @@ func sizeClass(size int) int {
 func (c *Cache) Alloc(s *core.Stream, size int) (*Buffer, error) {
 	stream := (*gpu.Stream)(s)
 	if c == nil || c.from == nil {
-		return nil, gpu.Missing("cache")
+		return nil, errs.Missing("cache")
 	}
 	if err := gpu.CheckSize(size); err != nil {
 		return nil, err
@@ -94,7 +96,7 @@ func (c *Cache) Alloc(s *core.Stream, size int) (*Buffer, error) {
 	c.mu.Lock()
 	if c.closed {
 		c.mu.Unlock()
-		return nil, gpu.Closed("cache")
+		return nil, errs.Closed("cache")
 	}
 	if !cached {
 		c.mu.Unlock()
@@ -161,16 +163,16 @@ func (c *Cache) miss(s *gpu.Stream, size int, other *entry) (*entry, error) {
 		}
 	}
 	if other != nil {
-		gpu.Warn(c.keep(other, last))
+		errs.Warn(c.keep(other, last))
 	}
 	if err != nil {
 		return nil, err
 	}
 	if !base.impl().Valid() || base.Size() < size {
-		return nil, errors.Join(gpu.Invalid("the cache's resource gave no open buffer of %d bytes", size), base.Close())
+		return nil, errors.Join(errs.Invalid("the cache's resource gave no open buffer of %d bytes", size), base.Close())
 	}
 	c.count(&c.stats.Misses)
-	gpu.Untrack(base.impl())
+	leak.Untrack(base.impl())
 	e := &entry{cache: c, base: base.impl(), size: size, dev: s.Device()}
 	e.alloc.InitOver(e.base, 0, e, s)
 	return e, nil
@@ -270,7 +272,7 @@ func (c *Cache) trimAndUnlock(keep int) (err error) {
 // Trim closes kept buffers, oldest first, until at most keep bytes are left.
 func (c *Cache) Trim(keep int) error {
 	if c == nil || c.from == nil {
-		return gpu.Missing("cache")
+		return errs.Missing("cache")
 	}
 	if err := checkKeep(keep); err != nil {
 		return err
@@ -293,7 +295,7 @@ func (c *Cache) Close() error {
 		return nil
 	}
 	mem.SetHoarder(c, false)
-	gpu.Untrack(c)
+	leak.Untrack(c)
 	c.mu.Lock()
 	c.closed = true
 	return c.trimAndUnlock(0)

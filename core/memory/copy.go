@@ -5,6 +5,7 @@ import (
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/mem"
 )
@@ -46,10 +47,10 @@ func Copy(s *core.Stream, dst, src *Buffer) error {
 	to, from := dst.impl(), src.impl()
 	return copying(s, to, from, func() (bool, error) {
 		if to.Size() != from.Size() {
-			return false, gpu.Invalid("the source has %d bytes and the destination %d; take a Buffer.View to copy a part", from.Size(), to.Size())
+			return false, errs.Invalid("the source has %d bytes and the destination %d; take a Buffer.View to copy a part", from.Size(), to.Size())
 		}
 		if max(to.Ptr(), from.Ptr())-min(to.Ptr(), from.Ptr()) < bindings.DevicePtr(to.Size()) {
-			return false, gpu.Invalid("the source and the destination overlap")
+			return false, errs.Invalid("the source and the destination overlap")
 		}
 		return to.Size() == 0, nil
 	}, func(driver bindings.Driver, stream bindings.Stream) error {
@@ -68,9 +69,9 @@ func (r Rows) check(side string, width, height int) error {
 	room := r.Buffer.Size() - r.Offset - width
 	switch {
 	case r.Pitch < width:
-		return gpu.Invalid("the %s's pitch of %d is less than the width of %d", side, r.Pitch, width)
+		return errs.Invalid("the %s's pitch of %d is less than the width of %d", side, r.Pitch, width)
 	case r.Offset < 0 || r.Offset > r.Buffer.Size() || room < 0 || height-1 > room/r.Pitch:
-		return gpu.Invalid("%d rows of %d bytes, %d apart from offset %d, are outside the %s's %d bytes", height, width, r.Pitch, r.Offset, side, r.Buffer.Size())
+		return errs.Invalid("%d rows of %d bytes, %d apart from offset %d, are outside the %s's %d bytes", height, width, r.Pitch, r.Offset, side, r.Buffer.Size())
 	}
 	return nil
 }
@@ -81,7 +82,7 @@ func Copy2D(s *core.Stream, dst, src Rows, width, height int) error {
 	to, from := dst.Buffer.impl(), src.Buffer.impl()
 	return copying(s, to, from, func() (bool, error) {
 		if width < 0 || height < 0 {
-			return false, gpu.Invalid("a copy cannot have width %d and height %d", width, height)
+			return false, errs.Invalid("a copy cannot have width %d and height %d", width, height)
 		}
 		if width == 0 || height == 0 {
 			return true, nil
@@ -113,7 +114,7 @@ func Fill[T ~uint8 | ~int8 | ~uint16 | ~int16 | ~uint32 | ~int32 | ~float32](s *
 	defer buffer.Leave()
 	size, ptr := uint64(unsafe.Sizeof(value)), buffer.Ptr()
 	if uint64(buffer.Size())%size != 0 || uint64(ptr)%size != 0 {
-		return gpu.Invalid("a pattern of %d bytes does not divide the buffer's size (%d) and address (%#x)", size, buffer.Size(), uint64(ptr))
+		return errs.Invalid("a pattern of %d bytes does not divide the buffer's size (%d) and address (%#x)", size, buffer.Size(), uint64(ptr))
 	}
 	if err := buffer.Writable(); err != nil {
 		return err

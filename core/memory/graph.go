@@ -5,6 +5,7 @@ import (
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/mem"
 )
@@ -29,7 +30,7 @@ func NewGraphMemory(dev *core.Device) (*GraphMemory, error) {
 
 func (g *GraphMemory) device() (*gpu.Device, error) {
 	if g == nil || g.dev == nil {
-		return nil, gpu.Missing("graph memory")
+		return nil, errs.Missing("graph memory")
 	}
 	return g.dev, nil
 }

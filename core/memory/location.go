@@ -6,6 +6,7 @@ import (
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 )
 
@@ -45,7 +46,7 @@ func (l Location) String() string {
 
 func (l Location) driver() (bindings.MemLocation, error) {
 	if l.id < 0 || l.id > math.MaxInt32 {
-		return bindings.MemLocation{}, gpu.Invalid("there is no %v", l)
+		return bindings.MemLocation{}, errs.Invalid("there is no %v", l)
 	}
 	return bindings.MemLocation{Type: l.kind, ID: int32(l.id)}, nil
 }

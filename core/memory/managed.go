@@ -7,6 +7,7 @@ import (
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 )
 
@@ -30,7 +31,7 @@ func checkManaged(d *gpu.Device) error {
 		return err
 	}
 	if !warnedOfManaged.Swap(true) {
-		gpu.Warn(gpu.Hint(err, "the CPU must not touch managed memory while any kernel runs"))
+		errs.Warn(errs.Hint(err, "the CPU must not touch managed memory while any kernel runs"))
 	}
 	return nil
 }
@@ -38,7 +39,7 @@ func checkManaged(d *gpu.Device) error {
 // wrapManaged explains the status that the driver gives where memory cannot move on demand.
 func wrapManaged(d *gpu.Device, op string, err error) error {
 	if errors.Is(err, bindings.ErrInvalidDevice) {
-		return gpu.Errorf(core.ErrUnsupported, "%s: %w; it needs devices with concurrent access to managed memory", op, err)
+		return errs.Errorf(core.ErrUnsupported, "%s: %w; it needs devices with concurrent access to managed memory", op, err)
 	}
 	return d.Wrap(op, err)
 }
@@ -50,7 +51,7 @@ func enterManaged(b *gpu.Buffer) error {
 	}
 	if b.Traits()&gpu.Managed == 0 {
 		b.Leave()
-		return gpu.Invalid("the buffer is not managed memory; allocate it from memory.Managed or memory.NewManagedPool")
+		return errs.Invalid("the buffer is not managed memory; allocate it from memory.Managed or memory.NewManagedPool")
 	}
 	return nil
 }
@@ -91,7 +92,7 @@ func SetPreferred(b *Buffer, location Location) error {
 // SetAccessedBy says whether managed memory stays mapped for a device or the host, wherever it is.
 func SetAccessedBy(b *Buffer, location Location, on bool) error {
 	if location.kind != bindings.MemLocationTypeDevice && location != OnHost() {
-		return gpu.Invalid("managed memory is accessed by a device or by the host, not by %v", location)
+		return errs.Invalid("managed memory is accessed by a device or by the host, not by %v", location)
 	}
 	return advise(b, on, bindings.MemAdviseSetAccessedBy, bindings.MemAdviseUnsetAccessedBy, location)
 }
@@ -120,7 +121,7 @@ func Prefetch(s *core.Stream, b *Buffer, to Location) error {
 		return err
 	}
 	if to == (Location{}) {
-		return gpu.Invalid("a prefetch needs a location")
+		return errs.Invalid("a prefetch needs a location")
 	}
 	return queueManaged(s, b, "prefetch", func(d *gpu.Device, s bindings.Stream, b *gpu.Buffer) error {
 		return wrapManaged(d, "prefetch", d.Driver().MemPrefetchAsync(b.Ptr(), uint64(b.Size()), where, 0, s))

@@ -7,7 +7,9 @@ import (
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/leak"
 	"github.com/cugo/cugo/internal/mem"
 )
 
@@ -82,7 +84,7 @@ func requirePools(d *gpu.Device) error {
 	}
 	err := d.Require(bindings.DeviceAttributeMemoryPoolsSupported, "memory pools")
 	if errors.Is(err, core.ErrUnsupported) {
-		return gpu.Hint(err, "use memory.Plain, memory.Pinned or memory.Managed")
+		return errs.Hint(err, "use memory.Plain, memory.Pinned or memory.Managed")
 	}
 	return err
 }
@@ -108,7 +110,7 @@ func NewPinnedPool(dev *core.Device, opts PinnedPoolOptions) (*Pool, error) {
 		return nil, err
 	}
 	if err := requireHostPools(d, location); errors.Is(err, core.ErrUnsupported) {
-		return nil, gpu.Hint(err, "use memory.Pinned")
+		return nil, errs.Hint(err, "use memory.Pinned")
 	} else if err != nil {
 		return nil, err
 	}
@@ -118,9 +120,9 @@ func NewPinnedPool(dev *core.Device, opts PinnedPoolOptions) (*Pool, error) {
 func placePinned(d *gpu.Device, opts PinnedPoolOptions) (Location, error) {
 	switch {
 	case opts.Location.kind == bindings.MemLocationTypeDevice:
-		return Location{}, gpu.Invalid("a pinned pool is in host memory, not on %v", opts.Location)
+		return Location{}, errs.Invalid("a pinned pool is in host memory, not on %v", opts.Location)
 	case opts.Location == OnHost() && opts.Shareable:
-		return Location{}, gpu.Invalid("a shareable pinned pool needs a NUMA node: leave Location zero, or use memory.OnNode")
+		return Location{}, errs.Invalid("a shareable pinned pool needs a NUMA node: leave Location zero, or use memory.OnNode")
 	case opts.Location != Location{}:
 		return opts.Location, nil
 	case !opts.Shareable && d.Version() >= typedPoolsSince:
@@ -128,7 +130,7 @@ func placePinned(d *gpu.Device, opts PinnedPoolOptions) (Location, error) {
 	}
 	node, err := d.Attribute(bindings.DeviceAttributeHostNUMAID)
 	if err == nil && node < 0 {
-		err = gpu.Errorf(core.ErrUnsupported, "device %d has no nearest NUMA node; name one with memory.OnNode", d.Ordinal())
+		err = errs.Errorf(core.ErrUnsupported, "device %d has no nearest NUMA node; name one with memory.OnNode", d.Ordinal())
 	}
 	return OnNode(node), err
 }
@@ -154,7 +156,7 @@ func NewManagedPool(dev *core.Device, opts ManagedPoolOptions) (*Pool, error) {
 		return nil, err
 	}
 	if err := d.RequireVersion(typedPoolsSince, "a managed pool"); err != nil {
-		return nil, gpu.Hint(err, "use memory.Managed")
+		return nil, errs.Hint(err, "use memory.Managed")
 	}
 	if err := checkManaged(d); err != nil {
 		return nil, err
@@ -175,12 +177,12 @@ func createPool(d *gpu.Device, kind bindings.MemAllocationType, location Locatio
 			return nil, err
 		}
 		if types&int(props.HandleTypes) == 0 {
-			return nil, gpu.Errorf(core.ErrUnsupported, "device %d cannot share pools here; share memory.NewVirtual or memory.Plain memory instead", d.Ordinal())
+			return nil, errs.Errorf(core.ErrUnsupported, "device %d cannot share pools here; share memory.NewVirtual or memory.Plain memory instead", d.Ordinal())
 		}
 	}
 	created, err := mem.CreatePool(d, props)
 	if errors.Is(err, bindings.ErrInvalidValue) {
-		return nil, gpu.As(core.ErrInvalid, gpu.Hint(err, "check its location (%v) and MaxSize (%d)", location, opts.MaxSize))
+		return nil, errs.As(core.ErrInvalid, errs.Hint(err, "check its location (%v) and MaxSize (%d)", location, opts.MaxSize))
 	} else if err != nil {
 		return nil, err
 	}
@@ -190,13 +192,13 @@ func createPool(d *gpu.Device, kind bindings.MemAllocationType, location Locatio
 			return nil, errors.Join(err, p.Close())
 		}
 	}
-	gpu.Track(created, "pool")
+	leak.Track(created, "pool")
 	return p, nil
 }
 
 func checkKeep(keep int) error {
 	if keep < 0 {
-		return gpu.Invalid("%d is not a number of bytes to keep", keep)
+		return errs.Invalid("%d is not a number of bytes to keep", keep)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/mem"
 )
@@ -14,10 +15,10 @@ import (
 func elementSize[T any]() (int, error) {
 	t := reflect.TypeFor[T]()
 	if !gpu.PlainData(t) {
-		return 0, gpu.Invalid("%v holds Go pointers, so it cannot be an element of GPU memory", t)
+		return 0, errs.Invalid("%v holds Go pointers, so it cannot be an element of GPU memory", t)
 	}
 	if t.Size() == 0 {
-		return 0, gpu.Invalid("%v has no size, so it cannot be an element of GPU memory", t)
+		return 0, errs.Invalid("%v has no size, so it cannot be an element of GPU memory", t)
 	}
 	return int(t.Size()), nil
 }
@@ -29,16 +30,16 @@ func Make[T any](s *core.Stream, r Resource, n int) (*Buffer, error) {
 		return nil, err
 	}
 	if r == nil {
-		return nil, gpu.Missing("resource")
+		return nil, errs.Missing("resource")
 	}
 	if n < 0 || n > gpu.MaxSize/size {
-		return nil, gpu.Invalid("no buffer holds %d elements of %d bytes", n, size)
+		return nil, errs.Invalid("no buffer holds %d elements of %d bytes", n, size)
 	}
 	b, err := r.Alloc(s, n*size)
 	if err != nil || b.Size() == n*size {
 		return b, err
 	}
-	defer func() { gpu.Warn(b.Close()) }()
+	defer func() { errs.Warn(b.Close()) }()
 	return b.View(0, n*size)
 }
 
@@ -57,11 +58,11 @@ func Slice[T any](b *Buffer) ([]T, error) {
 	address := uintptr(b.impl().Ptr())
 	switch align := reflect.TypeFor[T]().Align(); {
 	case !b.HostAccessible():
-		return nil, gpu.Invalid("the CPU cannot address this buffer; use memory.Download, or pinned or managed memory")
+		return nil, errs.Invalid("the CPU cannot address this buffer; use memory.Download, or pinned or managed memory")
 	case b.Size()%size != 0:
-		return nil, gpu.Invalid("a buffer of %d bytes does not hold whole elements of %d", b.Size(), size)
+		return nil, errs.Invalid("a buffer of %d bytes does not hold whole elements of %d", b.Size(), size)
 	case address%uintptr(align) != 0:
-		return nil, gpu.Invalid("the buffer is not aligned to %d bytes, as its elements need", align)
+		return nil, errs.Invalid("the buffer is not aligned to %d bytes, as its elements need", align)
 	case b.Size() == 0:
 		return nil, nil
 	}
@@ -93,10 +94,10 @@ func transfer[T any](ctx context.Context, s *gpu.Stream, b *gpu.Buffer, elements
 		return err
 	}
 	if ctx == nil {
-		return gpu.Missing("context")
+		return errs.Missing("context")
 	}
 	if ctx.Err() != nil {
-		return gpu.Cancelled(ctx)
+		return errs.Cancelled(ctx)
 	}
 	if err := s.EnterLive("copy a Go slice"); err != nil {
 		return err
@@ -108,7 +109,7 @@ func transfer[T any](ctx context.Context, s *gpu.Stream, b *gpu.Buffer, elements
 	defer b.Leave()
 	data := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(elements))), len(elements)*size)
 	if len(data) != b.Size() {
-		return gpu.Invalid("the slice has %d bytes and the buffer %d; take a Buffer.View to copy a part", len(data), b.Size())
+		return errs.Invalid("the slice has %d bytes and the buffer %d; take a Buffer.View to copy a part", len(data), b.Size())
 	}
 	if upload {
 		err = b.Writable()

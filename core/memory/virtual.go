@@ -7,6 +7,7 @@ import (
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/mem"
 )
@@ -42,7 +43,7 @@ const (
 
 func (a Access) flags() (bindings.MemAccessFlags, error) {
 	if a < ReadWrite || a > NoAccess {
-		return 0, gpu.Invalid("%d is not a memory.Access", int(a))
+		return 0, errs.Invalid("%d is not a memory.Access", int(a))
 	}
 	return [...]bindings.MemAccessFlags{bindings.MemAccessFlagsProtReadWrite, bindings.MemAccessFlagsProtRead, bindings.MemAccessFlagsProtNone}[a], nil
 }
@@ -91,7 +92,7 @@ type Virtual mem.Virtual
 
 func (v *Virtual) impl() (*mem.Virtual, error) {
 	if v == nil || (*mem.Virtual)(v).Device() == nil {
-		return nil, gpu.Missing("virtual memory resource")
+		return nil, errs.Missing("virtual memory resource")
 	}
 	return (*mem.Virtual)(v), nil
 }
@@ -136,11 +137,11 @@ func (opts VirtualOptions) config(d *gpu.Device) (cfg mem.VirtualConfig, err err
 	}
 	switch {
 	case opts.Sharing < ShareFD || opts.Sharing > ShareNone:
-		return cfg, gpu.Invalid("%v is not a way to share", opts.Sharing)
+		return cfg, errs.Invalid("%v is not a way to share", opts.Sharing)
 	case location.kind == bindings.MemLocationTypeDevice && location != home:
-		return cfg, gpu.Errorf(core.ErrWrongDevice, "a resource of %v cannot allocate on %v", home, location)
+		return cfg, errs.Errorf(core.ErrWrongDevice, "a resource of %v cannot allocate on %v", home, location)
 	case location == OnHost() && opts.Sharing != ShareNone:
-		return cfg, gpu.Invalid("host memory with no NUMA node cannot be shared: use memory.OnNode, or memory.ShareNone")
+		return cfg, errs.Invalid("host memory with no NUMA node cannot be shared: use memory.OnNode, or memory.ShareNone")
 	}
 	cfg.Prop.Type = cmp.Or(opts.Type, bindings.MemAllocationTypePinned)
 	cfg.Prop.RequestedHandleTypes = handleTypes[opts.Sharing]

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/mem"
 )
@@ -41,13 +42,13 @@ func inspectRange(d *gpu.Device, ptr bindings.DevicePtr, size int) (gpu.Traits, 
 	case err != nil:
 		return 0, err
 	case first.Type == 0 || last.Type != first.Type:
-		return 0, gpu.Invalid("the %d bytes at %#x are not memory that the driver knows", size, uint64(ptr))
+		return 0, errs.Invalid("the %d bytes at %#x are not memory that the driver knows", size, uint64(ptr))
 	case first.Managed:
 		return gpu.Managed, nil
 	case first.Type == bindings.MemoryTypeHost && first.HostPtr == uintptr(ptr):
 		return gpu.Host, nil
 	case first.Type == bindings.MemoryTypeDevice && first.Ordinal != d.Ordinal():
-		return 0, gpu.Errorf(core.ErrWrongDevice, "the pointer is on device %d, not on device %d", first.Ordinal, d.Ordinal())
+		return 0, errs.Errorf(core.ErrWrongDevice, "the pointer is on device %d, not on device %d", first.Ordinal, d.Ordinal())
 	}
 	return 0, nil
 }
@@ -61,12 +62,12 @@ func Global(m *core.Module, name string) (*Buffer, error) {
 	}
 	defer module.Leave()
 	if name == "" || strings.ContainsRune(name, 0) {
-		return nil, gpu.Invalid("%q is not a variable's name", name)
+		return nil, errs.Invalid("%q is not a variable's name", name)
 	}
 	life := module.Life()
 	ptr, size, err := life.Device().Driver().ModuleGetGlobal(module.Handle(), name)
 	if errors.Is(err, bindings.ErrNotFound) {
-		return nil, gpu.Errorf(core.ErrInvalid, "the module has no variable %q (%w)", name, err)
+		return nil, errs.Errorf(core.ErrInvalid, "the module has no variable %q (%w)", name, err)
 	}
 	if err != nil {
 		return nil, life.Device().Wrap("find variable "+name, err)

@@ -5,15 +5,15 @@ package counter
 
 import (
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
-	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/sys"
 )
 
 // Size is the number of bytes of a page that hold counters.
@@ -35,39 +35,24 @@ type Page struct {
 
 // New makes a page of size bytes, and returns its fd too.
 func New(size int) (*Page, int, error) {
-	fd, err := unix.MemfdCreate("cugo-counters", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
-	if err != nil {
-		return nil, -1, mem.SystemError("make a counter page", err)
-	}
-	if err = unix.Ftruncate(fd, int64(size)); err == nil {
-		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
-	}
+	fd, err := sys.Memfd("cugo-counters", int64(size), true)
 	var p *Page
 	if err == nil {
 		p, err = Map(fd, size)
 	}
 	if err != nil {
-		mem.CloseAll(fd)
-		return nil, -1, mem.SystemError("make a counter page", err)
+		sys.Close(fd)
+		return nil, -1, sys.Error("make a counter page", err)
 	}
 	return p, fd, nil
 }
 
 // Map maps a peer's page. fd stays the caller's.
 func Map(fd, size int) (*Page, error) {
-	// If the peer could shrink it, touching it would kill this process.
-	if seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0); err != nil || seals&unix.F_SEAL_SHRINK == 0 {
-		return nil, errors.New("the counter page is not a memfd that is sealed against shrinking")
+	if err := sys.CheckSealedMemfd(fd, int64(size)); err != nil {
+		return nil, fmt.Errorf("the counter page %w", err)
 	}
-	var stat unix.Stat_t
-	var fs unix.Statfs_t
-	if err := errors.Join(unix.Fstat(fd, &stat), unix.Fstatfs(fd, &fs)); err != nil {
-		return nil, err
-	}
-	if stat.Size < int64(size) || fs.Type == unix.HUGETLBFS_MAGIC {
-		return nil, errors.New("the counter page is too small, or is in huge pages")
-	}
-	data, err := unix.Mmap(fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	data, err := sys.MapShared(fd, 0, size)
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +88,7 @@ func (p *Page) address(s *gpu.Stream, index int) (bindings.DevicePtr, error) {
 	p.registering.Lock()
 	defer p.registering.Unlock()
 	if p.addresses == nil {
-		return 0, gpu.Closed("connection")
+		return 0, errs.Closed("connection")
 	}
 	d, host := s.Device(), uintptr(unsafe.Pointer(unsafe.SliceData(p.data)))
 	base, ok := p.addresses[d]
@@ -131,7 +116,7 @@ func (p *Page) unregister(d *gpu.Device, host uintptr) error {
 	p.detach()
 	return d.WhenQuiet(func() error {
 		err := d.Cleanup("unregister a counter page", func() error { return d.Driver().MemHostUnregister(host) })
-		return errors.Join(err, unix.Munmap(p.data))
+		return errors.Join(err, sys.Unmap(p.data))
 	})
 }
 
@@ -156,7 +141,7 @@ func (p *Page) Break(err error) (again bool) {
 }
 
 func (p *Page) detach() {
-	err := gpu.Closed("connection")
+	err := errs.Closed("connection")
 	p.each(err, func(l *Lane) { l.detach(err) })
 }
 
@@ -174,5 +159,5 @@ func (p *Page) Close() error {
 		return life.Release()
 	}
 	p.detach()
-	return unix.Munmap(p.data)
+	return sys.Unmap(p.data)
 }

@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 )
 
 // Traits say how memory may be used.
@@ -189,7 +190,7 @@ func (a *Alloc) Gather(s *Stream) error {
 	}
 	for _, other := range a.Streams() {
 		err := s.WaitStream(other)
-		if errors.Is(err, ErrClosed) {
+		if errors.Is(err, errs.ErrClosed) {
 			err = other.Drain(context.Background()) // no event can be recorded on it any more
 		}
 		if err != nil {
@@ -339,7 +340,7 @@ func (a *Alloc) Reach(d *Device) error {
 		ok, err = peers.Reaches(root, d)
 	}
 	if err == nil && !ok {
-		err = Errorf(ErrWrongDevice, "the buffer is on device %d, and device %d has no access to it; make it a peer, or copy the buffer", a.dev.ordinal, d.ordinal)
+		err = errs.Errorf(errs.ErrWrongDevice, "the buffer is on device %d, and device %d has no access to it; make it a peer, or copy the buffer", a.dev.ordinal, d.ordinal)
 	}
 	return err
 }

@@ -1,9 +1,12 @@
 package gpu
 
 import (
+	"math"
 	"reflect"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
+	"github.com/cugo/cugo/internal/leak"
 )
 
 // BufferType is the public buffer's pointer type, by which a launch knows it among
@@ -11,12 +14,12 @@ import (
 var BufferType reflect.Type
 
 // MaxSize bounds every size, far above any memory and far below an overflow.
-const MaxSize = 1 << 53
+const MaxSize = min(1<<53, math.MaxInt)
 
 // CheckSize refuses a size that no memory has.
 func CheckSize(size int) error {
 	if size < 0 || size > MaxSize {
-		return Invalid("size %d is outside 0 to %d bytes", size, MaxSize)
+		return errs.Invalid("size %d is outside 0 to %d bytes", size, MaxSize)
 	}
 	return nil
 }
@@ -38,7 +41,7 @@ func NewBuffer(d *Device, ptr bindings.DevicePtr, size int, traits Traits, backi
 	})
 	both.Init(d, ptr, size, traits, backing, home)
 	both.alloc, both.Buffer.size = &both.Alloc, size
-	Track(&both.Buffer, "buffer")
+	leak.Track(&both.Buffer, "buffer")
 	return &both.Buffer
 }
 
@@ -54,7 +57,7 @@ func (Nothing) Free(*Alloc) error { return nil }
 // Buffer turns one of the caller's references into a buffer.
 func (a *Alloc) Buffer(offset, size int) *Buffer {
 	b := &Buffer{alloc: a, offset: offset, size: size}
-	Track(b, "buffer")
+	leak.Track(b, "buffer")
 	return b
 }
 
@@ -81,10 +84,10 @@ func (b *Buffer) Valid() bool { return b != nil && b.alloc != nil && !b.gate.IsS
 // Enter keeps the memory until Leave.
 func (b *Buffer) Enter() error {
 	if b == nil || b.alloc == nil {
-		return Missing("buffer")
+		return errs.Missing("buffer")
 	}
 	if !b.gate.Enter() {
-		return Closed("buffer")
+		return errs.Closed("buffer")
 	}
 	return nil
 }
@@ -114,7 +117,7 @@ func (b *Buffer) EnterOn(s *Stream) error {
 // Writable refuses a read-only buffer.
 func (b *Buffer) Writable() error {
 	if b.alloc.traits&ReadOnly != 0 {
-		return Invalid("the buffer is read-only")
+		return errs.Invalid("the buffer is read-only")
 	}
 	return nil
 }
@@ -126,7 +129,7 @@ func (b *Buffer) View(offset, size int) (*Buffer, error) {
 	}
 	defer b.Leave()
 	if offset < 0 || size < 0 || offset > b.size || size > b.size-offset {
-		return nil, Invalid("a view of %d bytes at offset %d is outside a buffer of %d", size, offset, b.size)
+		return nil, errs.Invalid("a view of %d bytes at offset %d is outside a buffer of %d", size, offset, b.size)
 	}
 	b.alloc.Retain()
 	return b.alloc.Buffer(b.offset+offset, size), nil
@@ -142,7 +145,7 @@ func (b *Buffer) Close() error {
 
 // Drop drops the reference, once.
 func (b *Buffer) Drop() error {
-	Untrack(b)
+	leak.Untrack(b)
 	if b.gate.Shut() {
 		return b.alloc.Release()
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 )
 
 // Capture is one recording of a graph, and afterwards the keeper of what the graph
@@ -175,7 +176,7 @@ func (c *Capture) relaunch(s *Stream, autoFree bool, launch func() error) (close
 	defer c.mu.Unlock()
 	for _, g := range c.unfreed {
 		if g.live && g.open && !autoFree {
-			return nil, Errorf(ErrInvalid, "launch a graph: %w; a buffer that it allocated is still open: close it in the capture or before the next launch, or instantiate with AutoFree", bindings.ErrInvalidValue)
+			return nil, errs.Errorf(errs.ErrInvalid, "launch a graph: %w; a buffer that it allocated is still open: close it in the capture or before the next launch, or instantiate with AutoFree", bindings.ErrInvalidValue)
 		}
 		if closed, err := g.orderAfterUsers(s); closed != nil || err != nil {
 			return closed, err

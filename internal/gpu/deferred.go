@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 )
 
 // Later runs a release that may call the driver, away from the calling goroutine.
@@ -16,7 +17,7 @@ func (d *Device) Later(job func() error) { d.quick.add(job) }
 func busy(streams []*Stream) (left []*Stream, err error) {
 	for _, s := range streams {
 		idle, failed := s.Idle()
-		if errors.Is(failed, ErrContextLost) {
+		if errors.Is(failed, errs.ErrContextLost) {
 			continue // its work has stopped for good
 		}
 		if err = errors.Join(err, failed); !idle {
@@ -93,12 +94,12 @@ func (d *Device) settle(ctx context.Context) error {
 				select {
 				case <-done:
 				case <-ctx.Done():
-					return Cancelled(ctx)
+					return errs.Cancelled(ctx)
 				}
 			}
 		}
 		if worked && ctx.Err() != nil {
-			return Cancelled(ctx)
+			return errs.Cancelled(ctx)
 		}
 	}
 	return nil

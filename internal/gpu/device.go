@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 )
 
 // Device is a GPU and its primary context. It lives as long as the process.
@@ -65,7 +66,7 @@ func newDevice(driver bindings.Driver, version, ordinal int) (*Device, error) {
 // Check refuses a device that is nil, zero or lost.
 func (d *Device) Check() error {
 	if d == nil || d.context == 0 {
-		return Missing("device")
+		return errs.Missing("device")
 	}
 	return d.Lost()
 }
@@ -115,7 +116,7 @@ func (d *Device) Attribute(attr bindings.DeviceAttribute) (int, error) {
 func (d *Device) Require(attr bindings.DeviceAttribute, feature string) error {
 	v, err := d.Attribute(attr)
 	if err == nil && v == 0 {
-		return Errorf(ErrUnsupported, "device %d (%s) does not support %s", d.ordinal, d.name, feature)
+		return errs.Errorf(errs.ErrUnsupported, "device %d (%s) does not support %s", d.ordinal, d.name, feature)
 	}
 	return err
 }
@@ -123,7 +124,7 @@ func (d *Device) Require(attr bindings.DeviceAttribute, feature string) error {
 // RequireVersion refuses a feature that needs a newer driver.
 func (d *Device) RequireVersion(version int, feature string) error {
 	if d.version < version {
-		return Errorf(ErrUnsupported, "%s needs a driver for CUDA %s; this one is for %s", feature, versionName(version), versionName(d.version))
+		return errs.Errorf(errs.ErrUnsupported, "%s needs a driver for CUDA %s; this one is for %s", feature, versionName(version), versionName(d.version))
 	}
 	return nil
 }

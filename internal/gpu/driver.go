@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 )
 
 // oldestDriver is the first driver version that the core runs on.
@@ -36,7 +37,7 @@ func Driver() (driver bindings.Driver, version int, err error) {
 		return driver, 0, Wrap("read the driver's version", err)
 	}
 	if v < oldestDriver {
-		return driver, 0, Errorf(ErrUnsupported, "the driver is for CUDA %s; upgrade it to %s or later", versionName(int(v)), versionName(oldestDriver))
+		return driver, 0, errs.Errorf(errs.ErrUnsupported, "the driver is for CUDA %s; upgrade it to %s or later", versionName(int(v)), versionName(oldestDriver))
 	}
 	process.ready, process.driver, process.version = true, driver, int(v)
 	process.devices = map[int]*Device{}
@@ -62,7 +63,7 @@ func Open(ordinal int) (*Device, error) {
 		return nil, err
 	}
 	if ordinal < 0 || ordinal >= n {
-		return nil, Errorf(ErrNoDevice, "there is no device %d: this process sees %d", ordinal, n)
+		return nil, errs.Errorf(errs.ErrNoDevice, "there is no device %d: this process sees %d", ordinal, n)
 	}
 	process.Lock()
 	defer process.Unlock()
@@ -92,7 +93,7 @@ func Ordinal(id UUID) (int, error) {
 			return ordinal, nil
 		}
 	}
-	return 0, Errorf(ErrNoDevice, "device %v is not visible to this process; check CUDA_VISIBLE_DEVICES and the container's devices", id)
+	return 0, errs.Errorf(errs.ErrNoDevice, "device %v is not visible to this process; check CUDA_VISIBLE_DEVICES and the container's devices", id)
 }
 
 // OpenUUID returns the one Device with a UUID.

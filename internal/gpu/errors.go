@@ -3,55 +3,10 @@ package gpu
 import (
 	"errors"
 	"fmt"
-	"sync/atomic"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 )
-
-// The kinds of failure. Package core documents them.
-var (
-	ErrClosed      = errors.New("closed")
-	ErrInvalid     = errors.New("invalid argument")
-	ErrUnsupported = As(errors.ErrUnsupported, errors.New("not supported"))
-	ErrOutOfMemory = errors.New("out of memory")
-	ErrWrongDevice = errors.New("wrong device")
-	ErrNoDevice    = errors.New("no such device")
-	ErrCapturing   = errors.New("not allowed with graph capture")
-	ErrContextLost = errors.New("context lost")
-)
-
-// failure is an error whose text is its own, and which matches its causes.
-type failure struct {
-	text   string
-	causes []error
-}
-
-func (f *failure) Error() string   { return f.text }
-func (f *failure) Unwrap() []error { return f.causes }
-
-// Errorf makes an error that matches kind, without kind's text. The format may
-// wrap further causes with %w.
-func Errorf(kind error, format string, args ...any) error {
-	err := fmt.Errorf(format, args...)
-	return &failure{"cugo: " + err.Error(), []error{kind, err}}
-}
-
-// Invalid makes an error that matches ErrInvalid.
-func Invalid(format string, args ...any) error { return Errorf(ErrInvalid, format, args...) }
-
-// Closed is the error for using an object after Close.
-func Closed(what string) error { return Errorf(ErrClosed, "the %s is closed", what) }
-
-// Missing is the error for a nil or zero object.
-func Missing(what string) error { return Invalid("the %s is nil or was not made by cugo", what) }
-
-// Hint adds a cause or a remedy to err.
-func Hint(err error, format string, args ...any) error {
-	return &failure{err.Error() + "; " + fmt.Sprintf(format, args...), []error{err}}
-}
-
-// As makes err match kind too.
-func As(kind, err error) error { return &failure{err.Error(), []error{kind, err}} }
 
 // sticky reports whether a status means that the context is unusable for good.
 func sticky(status bindings.Result) bool {
@@ -73,19 +28,19 @@ func Wrap(op string, err error) error {
 	}
 	wrapped := fmt.Errorf("cugo: %s: %w", op, err)
 	if _, ok := errors.AsType[*bindings.MissingFunctionError](err); ok {
-		return As(ErrUnsupported, wrapped)
+		return errs.As(errs.ErrUnsupported, wrapped)
 	}
 	status, _ := errors.AsType[bindings.Result](err)
 	switch status {
 	case bindings.ErrOutOfMemory:
-		return As(ErrOutOfMemory, wrapped)
+		return errs.As(errs.ErrOutOfMemory, wrapped)
 	case bindings.ErrNotSupported:
-		return As(ErrUnsupported, wrapped)
+		return errs.As(errs.ErrUnsupported, wrapped)
 	case bindings.ErrNoDevice, bindings.ErrInvalidDevice:
-		return As(ErrNoDevice, wrapped)
+		return errs.As(errs.ErrNoDevice, wrapped)
 	case bindings.ErrStreamCaptureUnsupported, bindings.ErrStreamCaptureInvalidated,
 		bindings.ErrStreamCaptureIsolation, bindings.ErrCapturedEvent:
-		return As(ErrCapturing, wrapped)
+		return errs.As(errs.ErrCapturing, wrapped)
 	}
 	return wrapped
 }
@@ -96,7 +51,7 @@ func (d *Device) Wrap(op string, err error) error {
 		return nil
 	}
 	if status, _ := errors.AsType[bindings.Result](err); sticky(status) {
-		lost := Errorf(ErrContextLost, "%s: %w; a fault on device %d has lost its context, and the process must restart", op, err, d.ordinal)
+		lost := errs.Errorf(errs.ErrContextLost, "%s: %w; a fault on device %d has lost its context, and the process must restart", op, err, d.ordinal)
 		d.markLost(lost)
 		return lost
 	}
@@ -119,22 +74,7 @@ func (d *Device) retryCleanup(op string, err error, call func() error) error {
 		return nil
 	}
 	if call() != nil {
-		return Hint(err, "it is leaked")
+		return errs.Hint(err, "it is leaked")
 	}
 	return err
-}
-
-var warnings atomic.Pointer[func(error)]
-
-// SetWarningHandler replaces the receiver of failures that have no caller.
-func SetWarningHandler(handler func(error)) { warnings.Store(&handler) }
-
-// Warn reports err, if any. No lock may be held.
-func Warn(err error) {
-	if err == nil {
-		return
-	}
-	if handler := warnings.Load(); handler != nil && *handler != nil {
-		(*handler)(err)
-	}
 }

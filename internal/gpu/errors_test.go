@@ -8,20 +8,21 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 )
 
 func TestStatusGetsItsKind(t *testing.T) {
 	for status, kind := range map[error]error{
-		bindings.ErrOutOfMemory: ErrOutOfMemory, bindings.ErrNotSupported: errors.ErrUnsupported, bindings.ErrNoDevice: ErrNoDevice,
-		bindings.ErrStreamCaptureUnsupported: ErrCapturing, bindings.ErrIllegalAddress: ErrContextLost,
-		&bindings.MissingFunctionError{Symbol: "cuNew", Since: 13000}: ErrUnsupported,
+		bindings.ErrOutOfMemory: errs.ErrOutOfMemory, bindings.ErrNotSupported: errors.ErrUnsupported, bindings.ErrNoDevice: errs.ErrNoDevice,
+		bindings.ErrStreamCaptureUnsupported: errs.ErrCapturing, bindings.ErrIllegalAddress: errs.ErrContextLost,
+		&bindings.MissingFunctionError{Symbol: "cuNew", Since: 13000}: errs.ErrUnsupported,
 	} {
 		d := new(Device)
 		err := d.Wrap("try", status)
 		assert.ErrorIs(t, err, kind)
 		assert.ErrorIs(t, err, status)
 		assert.ErrorContains(t, err, "cugo: try: ")
-		assert.Equal(t, errors.Is(kind, ErrContextLost), d.Lost() != nil)
+		assert.Equal(t, errors.Is(kind, errs.ErrContextLost), d.Lost() != nil)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 )
 
 // Event is a point in a stream.
@@ -65,10 +66,10 @@ func (e *Event) ExposeHandle() bindings.Event {
 
 func (e *Event) enter() error {
 	if e == nil || e.dev == nil {
-		return Missing("event")
+		return errs.Missing("event")
 	}
 	if !e.gate.Enter() {
-		return Closed("event")
+		return errs.Closed("event")
 	}
 	return nil
 }
@@ -136,7 +137,7 @@ func (e *Event) record(s *Stream) error {
 	}
 	defer s.Leave()
 	if s.dev != e.dev {
-		return Errorf(ErrWrongDevice, "an event of device %d cannot be recorded on a stream of device %d", e.dev.ordinal, s.dev.ordinal)
+		return errs.Errorf(errs.ErrWrongDevice, "an event of device %d cannot be recorded on a stream of device %d", e.dev.ordinal, s.dev.ordinal)
 	}
 	driver := &e.dev.bare
 	if s.foreign {
@@ -190,7 +191,7 @@ func (e *Event) enterLive() error {
 	}
 	if last := e.last.Load(); last != nil && last.capture != nil {
 		e.leave()
-		return Errorf(ErrCapturing, "the event was last recorded in a capture, so the host cannot observe it")
+		return errs.Errorf(errs.ErrCapturing, "the event was last recorded in a capture, so the host cannot observe it")
 	}
 	return nil
 }
@@ -215,7 +216,7 @@ func (e *Event) Finished() (bool, error) {
 // Sync waits for the work before the event.
 func (e *Event) Sync(ctx context.Context) error {
 	if ctx == nil {
-		return Missing("context")
+		return errs.Missing("context")
 	}
 	if err := e.enterLive(); err != nil {
 		return err
@@ -243,14 +244,14 @@ func (e *Event) Since(start *Event) (time.Duration, error) {
 		}
 		defer event.leave()
 		if !event.timing {
-			return 0, Invalid("only events from Device.NewTimingEvent measure time")
+			return 0, errs.Invalid("only events from Device.NewTimingEvent measure time")
 		}
 		if event.last.Load() == nil {
-			return 0, Invalid("both events must be recorded before they measure time")
+			return 0, errs.Invalid("both events must be recorded before they measure time")
 		}
 	}
 	if start.dev != e.dev {
-		return 0, Errorf(ErrWrongDevice, "events of devices %d and %d have no common clock", start.dev.ordinal, e.dev.ordinal)
+		return 0, errs.Errorf(errs.ErrWrongDevice, "events of devices %d and %d have no common clock", start.dev.ordinal, e.dev.ordinal)
 	}
 	elapsed := e.dev.relaxed.EventElapsedTime
 	if !e.dev.bare.Has("cuEventElapsedTime_v2") {
@@ -258,7 +259,7 @@ func (e *Event) Since(start *Event) (time.Duration, error) {
 	}
 	ms, err := elapsed(start.handle, e.handle)
 	if errors.Is(err, bindings.ErrNotReady) {
-		return 0, Hint(Wrap("measure time", err), "wait for both events first")
+		return 0, errs.Hint(Wrap("measure time", err), "wait for both events first")
 	}
 	return time.Duration(float64(ms) * float64(time.Millisecond)), e.dev.Wrap("measure time", err)
 }

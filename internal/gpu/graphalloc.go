@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 )
 
 // graphAlloc is memory that a graph allocates each time it runs. Its capture's
@@ -39,7 +40,7 @@ func (g *graphAlloc) useOn(s *Stream) (handled bool, err error) {
 		return true, nil
 	}
 	if !g.live && s.capture == nil {
-		return true, Invalid("the buffer was allocated in a capture, and has no memory until its graph is launched")
+		return true, errs.Invalid("the buffer was allocated in a capture, and has no memory until its graph is launched")
 	}
 	return false, nil
 }
@@ -99,7 +100,7 @@ func (g *graphAlloc) orderAfterUsers(s *Stream) (closed *Stream, err error) {
 		return nil, err
 	}
 	for _, user := range streams {
-		if err := s.WaitStream(user); errors.Is(err, ErrClosed) && !s.IsClosed() {
+		if err := s.WaitStream(user); errors.Is(err, errs.ErrClosed) && !s.IsClosed() {
 			return user, nil
 		} else if err != nil {
 			return nil, err

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 )
 
 // These tests make no cgo call, because each one looks like a lock to the race detector.
@@ -88,7 +89,7 @@ func TestBufferIsFreedOnceAfterEveryUse(t *testing.T) {
 		together(use, use, closing, use, closing)
 		require.NoError(t, d.settle(t.Context()))
 		require.Equal(t, 1, m.frees)
-		require.ErrorIs(t, b.Enter(), ErrClosed)
+		require.ErrorIs(t, b.Enter(), errs.ErrClosed)
 	}
 }
 
@@ -198,8 +199,8 @@ func TestEventOutlivesARecordOnItsHomeStream(t *testing.T) {
 	require.ErrorIs(t, open().Close(), bindings.ErrNoDriver)
 
 	destroyed := make(chan error, 1)
-	SetWarningHandler(func(err error) { destroyed <- err })
-	defer SetWarningHandler(nil)
+	errs.SetWarningHandler(func(err error) { destroyed <- err })
+	defer errs.SetWarningHandler(nil)
 	e := open()
 	require.True(t, s.gate.enterAlone())
 	require.NoError(t, e.Close())
@@ -207,6 +208,6 @@ func TestEventOutlivesARecordOnItsHomeStream(t *testing.T) {
 	require.Empty(t, destroyed)
 	require.False(t, s.gate.leaveAlone())
 	require.ErrorIs(t, <-destroyed, bindings.ErrNoDriver)
-	require.ErrorIs(t, e.Record(s), ErrClosed)
+	require.ErrorIs(t, e.Record(s), errs.ErrClosed)
 	require.False(t, s.gate.occupied())
 }

@@ -1,6 +1,10 @@
 package gpu
 
-import "github.com/cugo/cugo/bindings"
+import (
+	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
+	"github.com/cugo/cugo/internal/leak"
+)
 
 // Module is loaded code. Graphs and buffers over its variables keep it loaded.
 type Module struct {
@@ -13,7 +17,7 @@ type Module struct {
 func (d *Device) AdoptModule(handle bindings.Module) *Module {
 	m := &Module{handle: handle}
 	m.life.Init(d, 0, 0, 0, m, nil)
-	Track(m, "module")
+	leak.Track(m, "module")
 	return m
 }
 
@@ -37,10 +41,10 @@ func (m *Module) IsClosed() bool { return m.gate.IsShut() }
 // Enter keeps the module loaded until Leave.
 func (m *Module) Enter() error {
 	if m == nil || m.life.dev == nil {
-		return Missing("module")
+		return errs.Missing("module")
 	}
 	if !m.gate.Enter() {
-		return Closed("module")
+		return errs.Closed("module")
 	}
 	return nil
 }
@@ -57,7 +61,7 @@ func (m *Module) Close() error {
 	if m == nil || m.life.dev == nil {
 		return nil
 	}
-	Untrack(m)
+	leak.Untrack(m)
 	if m.gate.Shut() {
 		return m.life.Release()
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 )
 
 // CopyStreams is how many streams a device keeps for long copies with Go memory.
@@ -83,8 +84,8 @@ func (d *Device) CopyStream(i int) bindings.Stream { return d.copying[i] }
 // UnseenStream is one whose frees cuCtxSynchronize leaves pending, because it is in a green context.
 // Where there is none it is an ordinary stream, with a warning unless the driver lacks the feature.
 func (d *Device) UnseenStream() bindings.Stream {
-	if d.noGreen != nil && !errors.Is(d.noGreen, ErrUnsupported) {
-		go Warn(Hint(d.noGreen, "closing an imported pool's buffers is not safe beside another thread's cudaDeviceSynchronize"))
+	if d.noGreen != nil && !errors.Is(d.noGreen, errs.ErrUnsupported) {
+		go errs.Warn(errs.Hint(d.noGreen, "closing an imported pool's buffers is not safe beside another thread's cudaDeviceSynchronize"))
 	}
 	return d.unseen
 }

@@ -9,7 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/cugo/cugo/internal/errs"
+	"github.com/cugo/cugo/internal/sys"
 )
 
 // The driver's own waits cannot be cancelled and hold a thread each, and its
@@ -87,8 +88,7 @@ func Nap(waited time.Duration) {
 	}
 	// An idle Go scheduler rounds its timers up to a millisecond.
 	runtime.Gosched()
-	ts := unix.NsecToTimespec(int64(nap))
-	_ = unix.Nanosleep(&ts, nil) // cut short by a signal is as good
+	sys.Nanosleep(nap)
 }
 
 // pass finishes every watch whose condition holds.
@@ -108,10 +108,10 @@ func (p *poller) pass() (progress bool) {
 	for _, key := range p.keys {
 		for w := p.head(key, false); w != nil; w = p.head(key, true) {
 			ok, err := w.poll()
-			if !ok && (err == nil || w.patient && !errors.Is(err, ErrContextLost)) {
+			if !ok && (err == nil || w.patient && !errors.Is(err, errs.ErrContextLost)) {
 				if err != nil && !w.warned {
 					w.warned = true
-					go Warn(Hint(err, "what waits for it is kept until a query succeeds"))
+					go errs.Warn(errs.Hint(err, "what waits for it is kept until a query succeeds"))
 				}
 				break
 			}
@@ -165,13 +165,8 @@ func (p *poller) await(ctx context.Context, w *watch, outcome <-chan error) erro
 	case <-ctx.Done():
 		w.abandoned.Store(true)
 		p.sweep.Store(true)
-		return Cancelled(ctx)
+		return errs.Cancelled(ctx)
 	}
-}
-
-// Cancelled is the error of a wait that ctx ended.
-func Cancelled(ctx context.Context) error {
-	return Errorf(ctx.Err(), "gave up waiting: %w", context.Cause(ctx))
 }
 
 // A goroutine that queues for the driver's own lock holds a thread. So only so many waiters call

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/cugo/cugo/internal/errs"
 )
 
 func TestWorkerRunsJobsInOrder(t *testing.T) {
@@ -41,9 +43,9 @@ func TestPollerAsksOnlyTheOldestWatchOfAKey(t *testing.T) {
 }
 
 func TestOnlyALostContextEndsAPatientWatch(t *testing.T) {
-	for patient, want := range map[bool]error{false: io.EOF, true: ErrContextLost} {
+	for patient, want := range map[bool]error{false: io.EOF, true: errs.ErrContextLost} {
 		var p poller
-		failures, outcome := []error{io.EOF, io.EOF, ErrContextLost}, make(chan error, 1)
+		failures, outcome := []error{io.EOF, io.EOF, errs.ErrContextLost}, make(chan error, 1)
 		p.add(0, &watch{patient: patient, done: func(err error) { outcome <- err }, poll: func() (_ bool, err error) {
 			err, failures = failures[0], failures[1:]
 			return false, err

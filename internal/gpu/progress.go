@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 )
 
 // query asks the driver whether the stream is idle. The handle must be valid.
@@ -60,7 +61,7 @@ func (s *Stream) fence(w *watch) error {
 	if capturing, err := s.capturing(); err != nil {
 		return err
 	} else if capturing {
-		return Errorf(ErrCapturing, "cannot wait for a stream that is being captured")
+		return errs.Errorf(errs.ErrCapturing, "cannot wait for a stream that is being captured")
 	}
 	event, err := s.recordNew()
 	if err != nil {
@@ -76,7 +77,7 @@ func (s *Stream) fence(w *watch) error {
 	}
 	w.done = func(outcome error) {
 		if err := d.DestroyEvent(event); err != nil {
-			go Warn(err)
+			go errs.Warn(err)
 		}
 		done(outcome)
 	}
@@ -106,7 +107,7 @@ func (s *Stream) after(arrive func()) error {
 		w.poll = s.Idle
 		s.dev.poller.add(w, w)
 	}
-	if errors.Is(err, ErrCapturing) || errors.Is(err, ErrContextLost) {
+	if errors.Is(err, errs.ErrCapturing) || errors.Is(err, errs.ErrContextLost) {
 		return nil
 	}
 	return err
@@ -121,7 +122,7 @@ func (s *Stream) Drain(ctx context.Context) error {
 		case <-done:
 			return s.dev.Lost()
 		case <-ctx.Done():
-			return Cancelled(ctx)
+			return errs.Cancelled(ctx)
 		}
 	}
 	waitsTurn := crowded()
@@ -155,7 +156,7 @@ func (s *Stream) Sync(ctx context.Context) error {
 		return err
 	}
 	if ctx == nil {
-		return Missing("context")
+		return errs.Missing("context")
 	}
 	if err := s.Drain(ctx); err != nil {
 		return err

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
+	"github.com/cugo/cugo/internal/leak"
 )
 
 // Stream is a queue of GPU work.
@@ -42,7 +44,7 @@ func (d *Device) newStream(priority int) (*Stream, error) {
 		return nil, err
 	}
 	if priority != int(int32(priority)) {
-		return nil, Invalid("stream priority %d is out of range", priority)
+		return nil, errs.Invalid("stream priority %d is out of range", priority)
 	}
 	handle, err := d.relaxed.StreamCreateWithPriority(uint32(bindings.StreamNonBlocking), int32(priority))
 	if err != nil {
@@ -57,14 +59,14 @@ func (d *Device) WrapStream(handle bindings.Stream) (*Stream, error) {
 		return nil, err
 	}
 	if handle == bindings.StreamPerThread {
-		return nil, Invalid("the per-thread default stream cannot be wrapped, because goroutines change threads")
+		return nil, errs.Invalid("the per-thread default stream cannot be wrapped, because goroutines change threads")
 	}
 	owner, err := d.relaxed.StreamGetCtx(handle)
 	if err != nil {
 		return nil, d.Wrap("wrap a stream", err)
 	}
 	if owner != d.context {
-		return nil, Errorf(ErrWrongDevice, "the stream does not belong to the primary context of device %d", d.ordinal)
+		return nil, errs.Errorf(errs.ErrWrongDevice, "the stream does not belong to the primary context of device %d", d.ordinal)
 	}
 	return d.adopt(&Stream{dev: d, handle: handle, foreign: true}), nil
 }
@@ -73,7 +75,7 @@ func (d *Device) adopt(s *Stream) *Stream {
 	d.mu.Lock()
 	d.streams[s] = struct{}{}
 	d.mu.Unlock()
-	Track(s, "stream")
+	leak.Track(s, "stream")
 	return s
 }
 
@@ -100,13 +102,13 @@ func (s *Stream) Capture() *Capture { return s.capture }
 // Enter keeps the handle valid until Leave.
 func (s *Stream) Enter() error {
 	if s == nil || s.dev == nil {
-		return Missing("stream")
+		return errs.Missing("stream")
 	}
 	if err := s.dev.Lost(); err != nil {
 		return err
 	}
 	if !s.gate.Enter() {
-		return Closed("stream")
+		return errs.Closed("stream")
 	}
 	return nil
 }
@@ -135,7 +137,7 @@ func (s *Stream) enterLive(op string) error {
 	}
 	capturing, err := s.capturing()
 	if err == nil && capturing {
-		err = Errorf(ErrCapturing, "cannot %s on a stream that is being captured", op)
+		err = errs.Errorf(errs.ErrCapturing, "cannot %s on a stream that is being captured", op)
 	}
 	if err != nil {
 		s.Leave()
@@ -200,7 +202,7 @@ func (s *Stream) WaitStream(other *Stream) error {
 }
 
 func errCrossesCapture() error {
-	return Errorf(ErrCapturing, "work inside a capture and work outside it cannot wait for each other; Stream.Fork makes another stream of the same capture")
+	return errs.Errorf(errs.ErrCapturing, "work inside a capture and work outside it cannot wait for each other; Stream.Fork makes another stream of the same capture")
 }
 
 // follow is WaitStream for two handles that are known to be valid.
@@ -244,7 +246,7 @@ func (s *Stream) Close() error {
 	if s.foreign {
 		return s.closeWrapper()
 	}
-	Untrack(s)
+	leak.Untrack(s)
 	if s.gate.Shut() {
 		return s.dispose()
 	}
@@ -256,12 +258,12 @@ func (s *Stream) closeWrapper() (failed error) {
 	s.closing.Lock()
 	defer s.closing.Unlock()
 	// Nothing can be learnt about a stream in capture, and it cannot be asked later.
-	if err := s.Check("close the wrapper"); errors.Is(err, ErrCapturing) {
+	if err := s.Check("close the wrapper"); errors.Is(err, errs.ErrCapturing) {
 		return err
-	} else if !errors.Is(err, ErrClosed) && !errors.Is(err, ErrContextLost) {
+	} else if !errors.Is(err, errs.ErrClosed) && !errors.Is(err, errs.ErrContextLost) {
 		failed = err
 	}
-	Untrack(s)
+	leak.Untrack(s)
 	if s.gate.ShutAndWait() {
 		return errors.Join(failed, s.dispose())
 	}
@@ -273,7 +275,7 @@ func (s *Stream) dispose() error {
 		return nil // the end of the capture destroys its streams
 	}
 	idle, err := s.query()
-	if errors.Is(err, ErrContextLost) {
+	if errors.Is(err, errs.ErrContextLost) {
 		idle, err = true, nil
 	}
 	if idle {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 )
 
 // A stream's synchronize ends with a sweep: the driver goes through all pools of the process, and gives
@@ -49,7 +50,7 @@ func (d *Device) sweep() error { return d.Wrap(opObserve, d.Synchronize(d.house)
 // That a stream was idle once is not enough: it may have new work, or be closed, by the next call.
 func (d *Device) WhenObserved(streams []*Stream, release func() error) (err error) {
 	unlessLost := func(err error) error {
-		if errors.Is(err, ErrContextLost) {
+		if errors.Is(err, errs.ErrContextLost) {
 			return nil
 		}
 		return err

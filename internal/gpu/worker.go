@@ -1,6 +1,10 @@
 package gpu
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/cugo/cugo/internal/errs"
+)
 
 // worker runs jobs one after another, on a goroutine that exists while there are any.
 type worker struct {
@@ -28,7 +32,7 @@ func (w *worker) run(job func() error) {
 		w.mu.Unlock()
 		if err != nil {
 			// The handler may call into cugo, and wait for this worker.
-			go Warn(err)
+			go errs.Warn(err)
 		}
 	}
 }

@@ -1,16 +1,8 @@
 // Package hostfunc lets the driver call Go functions in stream order.
 package hostfunc
 
-/*
-#include <stdint.h>
-extern void cugoRunHostFunc(uintptr_t id);
-*/
-import "C"
-
 import (
 	"sync"
-
-	"github.com/cugo/cugo/bindings"
 )
 
 type entry struct {
@@ -23,9 +15,6 @@ var registry = struct {
 	last    uintptr
 	entries map[uintptr]entry
 }{entries: map[uintptr]entry{}}
-
-// Entry is the C function to give the driver, with an id from Add as its data.
-func Entry() bindings.HostFn { return bindings.HostFn(uintptr(C.cugoRunHostFunc)) }
 
 // Add registers fn. With once, its first call removes it.
 func Add(fn func(), once bool) (id uintptr) {
@@ -43,12 +32,12 @@ func Remove(id uintptr) {
 	delete(registry.entries, id)
 }
 
-//export cugoRunHostFunc
-func cugoRunHostFunc(id C.uintptr_t) {
+// Run calls a function, if it is still registered.
+func Run(id uintptr) {
 	registry.Lock()
-	e, ok := registry.entries[uintptr(id)]
+	e, ok := registry.entries[id]
 	if e.once {
-		delete(registry.entries, uintptr(id))
+		delete(registry.entries, id)
 	}
 	registry.Unlock()
 	if ok {

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 )
 
@@ -42,7 +43,7 @@ func Allocate[T any](d *gpu.Device, what string, size int, call func() (T, error
 		hoarders.Unlock()
 		for _, h := range all {
 			if err := h.Trim(0); err != nil {
-				go gpu.Warn(err) // the caller may hold a lock
+				go errs.Warn(err) // the caller may hold a lock
 			}
 		}
 		if err := d.Reclaim(); err != nil {
@@ -52,7 +53,7 @@ func Allocate[T any](d *gpu.Device, what string, size int, call func() (T, error
 			return v, nil
 		}
 	}
-	return v, gpu.Hint(d.Wrap("allocate "+what, err), "%d bytes were asked for on device %d", size, d.Ordinal())
+	return v, errs.Hint(d.Wrap("allocate "+what, err), "%d bytes were asked for on device %d", size, d.Ordinal())
 }
 
 // EnterToAllocate enters s for an allocation that a graph cannot record. If d is not
@@ -62,8 +63,8 @@ func EnterToAllocate(d *gpu.Device, s *gpu.Stream, size int) error {
 		return err
 	}
 	if err := s.EnterLive("allocate from this resource"); err != nil {
-		if errors.Is(err, gpu.ErrCapturing) {
-			return gpu.Hint(err, "in a capture, allocate from memory.GraphMemory")
+		if errors.Is(err, errs.ErrCapturing) {
+			return errs.Hint(err, "in a capture, allocate from memory.GraphMemory")
 		}
 		return err
 	}
@@ -77,7 +78,7 @@ func EnterToAllocate(d *gpu.Device, s *gpu.Stream, size int) error {
 // OnDevice refuses a stream that is not d's, unless d is nil.
 func OnDevice(d *gpu.Device, s *gpu.Stream) error {
 	if d != nil && s.Device() != d {
-		return gpu.Errorf(gpu.ErrWrongDevice, "the resource is on device %d and the stream on device %d", d.Ordinal(), s.Device().Ordinal())
+		return errs.Errorf(errs.ErrWrongDevice, "the resource is on device %d and the stream on device %d", d.Ordinal(), s.Device().Ordinal())
 	}
 	return nil
 }
@@ -113,7 +114,7 @@ func CheckPeers(d *gpu.Device, peers []*gpu.Device, host bool) ([]int, error) {
 			return nil, err
 		}
 		if !can && !host {
-			return nil, gpu.Errorf(gpu.ErrUnsupported, "device %d cannot access the memory of device %d", peer.Ordinal(), d.Ordinal())
+			return nil, errs.Errorf(errs.ErrUnsupported, "device %d cannot access the memory of device %d", peer.Ordinal(), d.Ordinal())
 		}
 		if peer != d && !slices.Contains(ordinals, peer.Ordinal()) {
 			ordinals = append(ordinals, peer.Ordinal())

@@ -2,92 +2,37 @@ package mem
 
 import (
 	"errors"
-	"fmt"
 	"syscall"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/sys"
 )
 
-// FDLimit describes the limit on open files, for an error.
-func FDLimit() string {
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // cannot fail for this resource
-	return fmt.Sprintf("the limit of %d open files (RLIMIT_NOFILE, ulimit -n)", limit.Cur)
-}
-
-// SystemError names the operation that a system call failed in.
-func SystemError(op string, err error) error {
-	err = fmt.Errorf("cugo: %s: %w", op, err)
-	if errors.Is(err, unix.EMFILE) {
-		return gpu.Hint(err, "raise %s", FDLimit())
-	}
-	return err
-}
-
-// Dup returns a close-on-exec duplicate of fd.
-func Dup(fd int) (int, error) {
-	if fd < 0 || fd != int(int32(fd)) {
-		return -1, gpu.Invalid("%d is not a file descriptor", fd)
-	}
-	dup, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-	if errors.Is(err, unix.EBADF) {
-		return -1, gpu.Invalid("file descriptor %d is not open", fd)
-	}
-	if err != nil {
-		return -1, SystemError("duplicate a file descriptor", err)
-	}
-	return dup, nil
-}
-
-// DupAll duplicates all of fds, or none.
-func DupAll(fds []int) ([]int, error) {
-	dups := make([]int, 0, len(fds))
-	for _, fd := range fds {
-		dup, err := Dup(fd)
-		if err != nil {
-			CloseAll(dups...)
-			return nil, err
+// ExportFD has the driver write a file descriptor through export, and makes it close-on-exec.
+func ExportFD(d *gpu.Device, op string, export func(out unsafe.Pointer) error) (int, error) {
+	var err error
+	fd := sys.OpenCloseOnExec(func() int {
+		out := int32(-1)
+		if err = export(unsafe.Pointer(&out)); err != nil {
+			return -1
 		}
-		dups = append(dups, dup)
+		return int(out)
+	})
+	switch {
+	case err != nil:
+		return -1, BlameFileLimit(d.Wrap(op, err))
+	case fd < 0: // some drivers report success, and give a negated errno
+		return -1, sys.Error(op, syscall.Errno(-fd))
 	}
-	return dups, nil
+	return fd, nil
 }
 
-// CloseAll closes each of fds that is not negative.
-func CloseAll(fds ...int) {
-	for _, fd := range fds {
-		if fd >= 0 {
-			_ = unix.Close(fd) // the fd is gone whatever it says
-		}
-	}
-}
-
-// exportFD has the driver write an fd through export, and makes it close-on-exec.
-func exportFD(d *gpu.Device, op string, export func(out unsafe.Pointer) error) (int, error) {
-	fd := int32(-1)
-	syscall.ForkLock.RLock() // no child starts before the flag is set
-	defer syscall.ForkLock.RUnlock()
-	err := export(unsafe.Pointer(&fd))
-	if err == nil && fd >= 0 {
-		unix.CloseOnExec(int(fd))
-		return int(fd), nil
-	}
-	if err == nil {
-		// Some drivers report success and give a negated errno.
-		return -1, SystemError(op, unix.Errno(-fd))
-	}
-	return -1, blameFDLimit(d.Wrap(op, err))
-}
-
-// blameFDLimit adds the limit on open files to a driver's error, if the process has reached it.
-func blameFDLimit(err error) error {
-	spare, failed := unix.Eventfd(0, unix.EFD_CLOEXEC)
-	CloseAll(spare)
-	if errors.Is(failed, unix.EMFILE) {
-		return gpu.As(unix.EMFILE, gpu.Hint(err, "the process has reached %s", FDLimit()))
+// BlameFileLimit adds the limit on open files to a driver's error, if the process has reached it.
+func BlameFileLimit(err error) error {
+	if sys.AtFileLimit() {
+		return errs.As(syscall.EMFILE, errs.Hint(err, "the process has reached %s", sys.DescribeFileLimit()))
 	}
 	return err
 }
@@ -95,9 +40,9 @@ func blameFDLimit(err error) error {
 // ImportFailed wraps the driver's refusal of a handle. It gives the likely cause, unless this
 // process is itself short of something.
 func ImportFailed(d *gpu.Device, op string, err error, likely string) error {
-	err = blameFDLimit(d.Wrap(op, err))
-	if errors.Is(err, unix.EMFILE) || errors.Is(err, gpu.ErrOutOfMemory) || errors.Is(err, gpu.ErrContextLost) {
+	err = BlameFileLimit(d.Wrap(op, err))
+	if errors.Is(err, syscall.EMFILE) || errors.Is(err, errs.ErrOutOfMemory) || errors.Is(err, errs.ErrContextLost) {
 		return err
 	}
-	return gpu.Hint(err, "%s", likely)
+	return errs.Hint(err, "%s", likely)
 }

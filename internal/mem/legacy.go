@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 )
 
@@ -41,13 +42,13 @@ func ExportLegacy(a *gpu.Alloc) (LegacyHandle, error) {
 	_, foreign := a.Backing().(Foreign)
 	_, plain := a.Backing().(Plain)
 	if !foreign && !plain || a.Traits()&(gpu.Host|gpu.Managed) != 0 {
-		return LegacyHandle{}, gpu.Invalid("the buffer has no legacy IPC handle; %s", remedy)
+		return LegacyHandle{}, errs.Invalid("the buffer has no legacy IPC handle; %s", remedy)
 	}
 	return gpu.Exported(a, func() (LegacyHandle, error) {
 		d := a.Device()
 		handle, err := d.Driver().IPCGetMemHandle(a.Ptr())
 		if errors.Is(err, bindings.ErrInvalidValue) {
-			return LegacyHandle{}, gpu.Errorf(gpu.ErrInvalid, "the wrapped pointer has no legacy IPC handle (%w), so it is pool or virtual memory; %s", err, remedy)
+			return LegacyHandle{}, errs.Errorf(errs.ErrInvalid, "the wrapped pointer has no legacy IPC handle (%w), so it is pool or virtual memory; %s", err, remedy)
 		}
 		if err != nil {
 			return LegacyHandle{}, d.Wrap("export a legacy handle", err)
@@ -57,7 +58,7 @@ func ExportLegacy(a *gpu.Alloc) (LegacyHandle, error) {
 			return LegacyHandle{}, d.Wrap("read an allocation's size", err)
 		}
 		if int(a.Ptr()-base)+a.Size() > int(size) {
-			return LegacyHandle{}, gpu.Invalid("the wrapped range spans several allocations, and a legacy handle names one")
+			return LegacyHandle{}, errs.Invalid("the wrapped range spans several allocations, and a legacy handle names one")
 		}
 		export := &legacyExport{a, handle, base, int(size)}
 		legacyExports.Lock()
@@ -172,7 +173,7 @@ func ImportLegacy(d *gpu.Device, h LegacyHandle, size int, closed func()) (*gpu.
 	a := new(gpu.Alloc)
 	a.Init(d, base+bindings.DevicePtr(h.Offset), size, gpu.Imported, im, nil)
 	if err == nil && h.Offset+size > have {
-		err = gpu.Invalid("the descriptor claims %d bytes at offset %d of an allocation that has %d", size, h.Offset, have)
+		err = errs.Invalid("the descriptor claims %d bytes at offset %d of an allocation that has %d", size, h.Offset, have)
 	}
 	if err != nil {
 		return nil, errors.Join(err, a.Release())

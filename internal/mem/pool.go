@@ -7,7 +7,10 @@ import (
 	"unsafe"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/leak"
+	"github.com/cugo/cugo/internal/sys"
 )
 
 // sharing is held around every call that makes, exports, imports or destroys a shared
@@ -81,7 +84,7 @@ func CreatePool(d *gpu.Device, props bindings.MemPoolProps) (*Pool, error) {
 	p := newPool(d, handle, props.Location, traits, 1)
 	if props.HandleTypes != bindings.MemHandleTypeNone {
 		_, _ = rand.Read(p.id[:]) // never fails
-		p.fd, err = exportFD(d, "export a pool", func(out unsafe.Pointer) error {
+		p.fd, err = ExportFD(d, "export a pool", func(out unsafe.Pointer) error {
 			return d.Driver().MemPoolExportToShareableHandle(out, handle, props.HandleTypes, 0)
 		})
 	}
@@ -120,7 +123,7 @@ func (p *Pool) destroyLocked() error {
 			return gpu.BetweenSweeps(func() error { return p.dev.Driver().MemPoolDestroy(p.handle) })
 		}))
 	}
-	CloseAll(p.fd)
+	sys.Close(p.fd)
 	return err
 }
 
@@ -148,23 +151,23 @@ func (p *Pool) IsClosed() bool { return p.gate.IsShut() }
 // Enter keeps the handle valid until Leave.
 func (p *Pool) Enter() error {
 	if p == nil || p.dev == nil {
-		return gpu.Missing("pool")
+		return errs.Missing("pool")
 	}
 	if !p.gate.Enter() {
-		return gpu.Closed("pool")
+		return errs.Closed("pool")
 	}
 	return nil
 }
 
 // Leave ends an Enter.
-func (p *Pool) Leave() { gpu.Warn(p.leave()) }
+func (p *Pool) Leave() { errs.Warn(p.leave()) }
 
 // Close destroys the pool once its last allocation is freed.
 func (p *Pool) Close() error {
 	if p == nil || p.dev == nil {
 		return nil
 	}
-	gpu.Untrack(p)
+	leak.Untrack(p)
 	if p.gate.Shut() {
 		return p.life.Release()
 	}
@@ -228,5 +231,5 @@ func (p *Pool) ExportPointer(a *gpu.Alloc) (bindings.MemPoolPtrExportData, error
 
 // NotShareable is the error for a pool that was made without a handle type.
 func NotShareable() error {
-	return gpu.Invalid("the pool is not shareable; make it with memory.NewPool or memory.NewPinnedPool, and the option Shareable")
+	return errs.Invalid("the pool is not shareable; make it with memory.NewPool or memory.NewPinnedPool, and the option Shareable")
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 )
 
@@ -88,7 +89,7 @@ func (p *Pool) Peers() ([]*gpu.Device, error) {
 // SetPeers makes peers the other devices that have access. The pool is entered.
 func (p *Pool) SetPeers(peers []*gpu.Device) error {
 	if p.traits&(gpu.Host|gpu.Managed) != 0 {
-		return gpu.Invalid("every device has access to a pinned or managed pool, so it has no peers to set")
+		return errs.Invalid("every device has access to a pinned or managed pool, so it has no peers to set")
 	}
 	want, err := CheckPeers(p.dev, peers, false)
 	if err != nil {

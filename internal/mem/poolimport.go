@@ -6,7 +6,9 @@ import (
 	"unsafe"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/sys"
 )
 
 // The driver gives all imports of a pool one handle, and all imports of a pointer one
@@ -40,7 +42,7 @@ func (p *Pool) Origin() PoolOrigin {
 // ImportPool opens the pool behind fd, which stays the caller's. Drop must follow.
 func ImportPool(fd int, origin PoolOrigin) (*Pool, error) {
 	d, err := gpu.OpenUUID(origin.Device)
-	if origin.Host && errors.Is(err, gpu.ErrNoDevice) {
+	if origin.Host && errors.Is(err, errs.ErrNoDevice) {
 		d, err = gpu.Open(0) // host memory serves any device
 	}
 	if err != nil {
@@ -58,7 +60,7 @@ func ImportPool(fd int, origin PoolOrigin) (*Pool, error) {
 	if p := poolsByID[origin.ID]; p != nil {
 		return p.reuse(location, origin.ID)
 	}
-	own, err := Dup(fd)
+	own, err := sys.Dup(fd)
 	if err != nil {
 		return nil, err
 	}
@@ -68,11 +70,11 @@ func ImportPool(fd int, origin PoolOrigin) (*Pool, error) {
 		return err
 	})
 	if err != nil {
-		CloseAll(own)
+		sys.Close(own)
 		return nil, ImportFailed(d, "import a pool", err, fmt.Sprint("the file descriptor must be that of a pool on device ", origin.Device))
 	}
 	if p := poolsByHandle[handle]; p != nil {
-		CloseAll(own)
+		sys.Close(own)
 		p.owned++ // a destroy would fail now if it has buffers
 		return p.reuse(location, origin.ID)
 	}
@@ -100,7 +102,7 @@ func (p *Pool) reuse(claimed bindings.MemLocation, id PoolID) (*Pool, error) {
 	}
 	if id != (PoolID{}) && id != p.id {
 		if p.id != (PoolID{}) {
-			return nil, gpu.Invalid("the pool is imported already as %x, so it cannot also be %x", p.id, id)
+			return nil, errs.Invalid("the pool is imported already as %x, so it cannot also be %x", p.id, id)
 		}
 		p.id, poolsByID[id] = id, p
 	}
@@ -111,13 +113,13 @@ func (p *Pool) reuse(claimed bindings.MemLocation, id PoolID) (*Pool, error) {
 func agree(claimed, real bindings.MemLocation) error {
 	switch {
 	case OnHost(claimed) != OnHost(real):
-		return gpu.Invalid("the descriptor says that the pool is in %v memory, but it is in %v memory", claimed.Type, real.Type)
+		return errs.Invalid("the descriptor says that the pool is in %v memory, but it is in %v memory", claimed.Type, real.Type)
 	case claimed.ID == real.ID || claimed.ID < 0 || real.ID < 0:
 		return nil
 	case OnHost(real):
-		return gpu.Invalid("the descriptor says that the pool is on NUMA node %d, but it is on node %d", claimed.ID, real.ID)
+		return errs.Invalid("the descriptor says that the pool is on NUMA node %d, but it is on node %d", claimed.ID, real.ID)
 	}
-	return gpu.Errorf(gpu.ErrWrongDevice, "the descriptor says that the pool is on device %d, but it is on device %d", claimed.ID, real.ID)
+	return errs.Errorf(errs.ErrWrongDevice, "the descriptor says that the pool is on device %d, but it is on device %d", claimed.ID, real.ID)
 }
 
 func (p *Pool) learnLocation() error {
@@ -187,7 +189,7 @@ func (p *Pool) ImportPointer(data bindings.MemPoolPtrExportData, size int) (*gpu
 		return nil, err
 	}
 	if size > im.size {
-		return nil, errors.Join(gpu.Invalid("the descriptor claims %d bytes of an allocation that has %d", size, im.size), im.dropLocked())
+		return nil, errors.Join(errs.Invalid("the descriptor claims %d bytes of an allocation that has %d", size, im.size), im.dropLocked())
 	}
 	a.Init(p.dev, im.ptr, size, p.traits, im, nil)
 	return a, nil
@@ -200,10 +202,10 @@ func (p *Pool) importLocked(data bindings.MemPoolPtrExportData) (*PoolImport, er
 	}
 	ptr, err := p.dev.Driver().MemPoolImportPointer(p.handle, data)
 	if errors.Is(err, bindings.ErrInvalidValue) {
-		return nil, gpu.Errorf(gpu.ErrInvalid, "import a buffer: %w; its descriptor is damaged, or belongs to another pool", err)
+		return nil, errs.Errorf(errs.ErrInvalid, "import a buffer: %w; its descriptor is damaged, or belongs to another pool", err)
 	}
 	if err != nil {
-		return nil, blameFDLimit(p.dev.Wrap("import a buffer", err))
+		return nil, BlameFileLimit(p.dev.Wrap("import a buffer", err))
 	}
 	im := p.byPtr[ptr]
 	if im == nil {
@@ -229,7 +231,7 @@ func (im *PoolImport) measure() (err error) {
 	im.size, err = bytesFrom(p.dev, im.ptr)
 	if errors.Is(err, bindings.ErrNotFound) && !p.verified && !OnHost(p.location) {
 		// The driver does not know a pointer that the device has no access to.
-		return gpu.Invalid("the descriptor says that the pool is on device %d, which cannot reach its memory (%w); "+
+		return errs.Invalid("the descriptor says that the pool is on device %d, which cannot reach its memory (%w); "+
 			"it is a pinned pool, or another device's", p.dev.Ordinal(), err)
 	}
 	if err != nil || p.verified {

@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 )
 
@@ -201,7 +202,7 @@ func (st *stager) transferIdle(ctx context.Context, d *gpu.Device, ptr bindings.
 	select {
 	case first = <-st.lanes:
 	case <-ctx.Done():
-		return gpu.Cancelled(ctx)
+		return errs.Cancelled(ctx)
 	}
 	if !large {
 		var pinner runtime.Pinner // some drivers go on using pageable memory after the call
@@ -212,17 +213,17 @@ func (st *stager) transferIdle(ctx context.Context, d *gpu.Device, ptr bindings.
 	piece := min(len(data)/(2*laneCount)&^(pieceUnit-1), chunkSize) // at least two for each lane
 	job := &stagedCopy{ctx: ctx, dev: d, ptr: ptr, data: data, piece: piece, upload: upload}
 	var helpers sync.WaitGroup
-	errs := make([]error, min(laneCount, runtime.GOMAXPROCS(0)))
-	for i := 1; i < len(errs); i++ {
+	failures := make([]error, min(laneCount, runtime.GOMAXPROCS(0)))
+	for i := 1; i < len(failures); i++ {
 		select {
 		case l := <-st.lanes:
-			helpers.Go(func() { errs[i] = st.finish(d, l, job.run(l, st.base)) })
+			helpers.Go(func() { failures[i] = st.finish(d, l, job.run(l, st.base)) })
 		default:
 		}
 	}
-	errs[0] = st.finish(d, first, job.run(first, st.base))
+	failures[0] = st.finish(d, first, job.run(first, st.base))
 	helpers.Wait()
-	for _, err := range errs {
+	for _, err := range failures {
 		if err != nil {
 			return err
 		}
@@ -285,7 +286,7 @@ func (c *stagedCopy) run(l *lane, base uintptr) error {
 			continue
 		}
 		if c.ctx.Err() != nil {
-			return gpu.Cancelled(c.ctx)
+			return errs.Cancelled(c.ctx)
 		}
 		piece := c.data[offset:min(offset+c.piece, len(c.data))]
 		if c.upload {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 )
 
@@ -33,7 +34,7 @@ type VirtualConfig struct {
 // NewVirtual checks the options that need the driver's answer.
 func NewVirtual(d *gpu.Device, cfg VirtualConfig) (*Virtual, error) {
 	if a := cfg.Alignment; a < 0 || a > gpu.MaxSize || a&(a-1) != 0 {
-		return nil, gpu.Invalid("alignment %d is not a power of two", a)
+		return nil, errs.Invalid("alignment %d is not a power of two", a)
 	}
 	granularity, err := d.Driver().MemGetAllocationGranularity(cfg.Prop, cfg.Granularity)
 	if err != nil {
@@ -41,7 +42,7 @@ func NewVirtual(d *gpu.Device, cfg VirtualConfig) (*Virtual, error) {
 	}
 	v := &Virtual{d, cfg.Prop, int(granularity), max(cfg.Alignment, int(granularity)), cfg.Hint, cfg.Access}
 	if unit := max(v.alignment, hintUnit); uint64(cfg.Hint)%uint64(unit) != 0 {
-		return nil, gpu.Invalid("address hint %#x is not a multiple of %d", uint64(cfg.Hint), unit)
+		return nil, errs.Invalid("address hint %#x is not a multiple of %d", uint64(cfg.Hint), unit)
 	}
 	return v, nil
 }
@@ -96,7 +97,7 @@ var ErrNoFabric = errors.New("no fabric")
 
 // NoFabric explains a refusal to allocate fabric memory.
 func NoFabric(err error) error {
-	return gpu.As(ErrNoFabric, gpu.As(gpu.ErrUnsupported, gpu.Hint(err,
+	return errs.As(ErrNoFabric, errs.As(errs.ErrUnsupported, errs.Hint(err,
 		"fabric handles need GPUs on an NVLink fabric, and an IMEX channel that this process may open "+
 			"(/dev/nvidia-caps-imex-channels); on one machine, share by file descriptor instead")))
 }
@@ -130,10 +131,10 @@ func (v *Virtual) Grow(b *gpu.Buffer, size int, access *[]bindings.MemAccessDesc
 	a := b.Alloc()
 	m, ok := a.Backing().(*Mapping)
 	if !ok || m.owner != v {
-		return nil, gpu.Invalid("only a buffer that this resource allocated can be grown by it")
+		return nil, errs.Invalid("only a buffer that this resource allocated can be grown by it")
 	}
 	if b.Size() != a.Size() {
-		return nil, gpu.Invalid("a view cannot be grown; grow the whole buffer")
+		return nil, errs.Invalid("a view cannot be grown; grow the whole buffer")
 	}
 	if access == nil {
 		access = &v.access

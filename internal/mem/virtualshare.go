@@ -7,7 +7,9 @@ import (
 	"unsafe"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -28,7 +30,7 @@ func (m *Mapping) HandleType() bindings.MemAllocationHandleType {
 }
 
 func errImported() error {
-	return gpu.Invalid("an imported buffer cannot be exported again; pass on the descriptor that it came from, or copy it")
+	return errs.Invalid("an imported buffer cannot be exported again; pass on the descriptor that it came from, or copy it")
 }
 
 func notSharedBy(want bindings.MemAllocationHandleType) error {
@@ -36,7 +38,7 @@ func notSharedBy(want bindings.MemAllocationHandleType) error {
 	if want == bindings.MemHandleTypeFabric {
 		option = "memory.ShareFabric"
 	}
-	return gpu.Invalid("the buffer cannot be shared that way; allocate it from memory.NewVirtual with Sharing set to %s "+
+	return errs.Invalid("the buffer cannot be shared that way; allocate it from memory.NewVirtual with Sharing set to %s "+
 		"(cuMemCreate with that handle type, in other code)", option)
 }
 
@@ -73,7 +75,7 @@ func exportChunks(a *gpu.Alloc, ptr bindings.DevicePtr, size int, want bindings.
 		err = notSharedBy(want)
 	}
 	if err == nil && len(chunks) > wire.MaxFDs {
-		err = gpu.Invalid("the buffer has more than the %d chunks that can be shared", wire.MaxFDs)
+		err = errs.Invalid("the buffer has more than the %d chunks that can be shared", wire.MaxFDs)
 	}
 	for i := 0; err == nil && i < len(chunks); i++ {
 		layout.Sizes = append(layout.Sizes, chunks[i].size)
@@ -87,12 +89,12 @@ func ExportFDs(a *gpu.Alloc, ptr bindings.DevicePtr, size int) (fds []int, layou
 	const kind = bindings.MemHandleTypePosixFileDescriptor
 	d := a.Device()
 	layout, err = exportChunks(a, ptr, size, kind, func(op string, c *chunk) error {
-		fd, err := exportFD(d, op, func(out unsafe.Pointer) error { return d.Driver().MemExportToShareableHandle(out, c.handle, kind, 0) })
+		fd, err := ExportFD(d, op, func(out unsafe.Pointer) error { return d.Driver().MemExportToShareableHandle(out, c.handle, kind, 0) })
 		fds = append(fds, fd)
 		return err
 	})
 	if err != nil {
-		CloseAll(fds...)
+		sys.Close(fds...)
 		return nil, Layout{}, err
 	}
 	return fds, layout, nil
@@ -152,7 +154,7 @@ func importChunks(n int, layout Layout, opts ImportOptions, kind bindings.MemAll
 	total := 0
 	for i, size := range layout.Sizes {
 		if total += size; uint64(size)%granularity != 0 {
-			return nil, gpu.Invalid("chunk %d of %d has size %d, which is not a multiple of %d", i+1, n, size, granularity)
+			return nil, errs.Invalid("chunk %d of %d has size %d, which is not a multiple of %d", i+1, n, size, granularity)
 		}
 	}
 	var chunks []*chunk
@@ -175,12 +177,12 @@ func importChunks(n int, layout Layout, opts ImportOptions, kind bindings.MemAll
 		if i == 0 {
 			location = prop.Location
 		} else if prop.Location != location {
-			return nil, gpu.Errorf(gpu.ErrWrongDevice, "chunk %d of %d is in %s, and the first in %s", i+1, n, describe(prop.Location), describe(location))
+			return nil, errs.Errorf(errs.ErrWrongDevice, "chunk %d of %d is in %s, and the first in %s", i+1, n, describe(prop.Location), describe(location))
 		}
 	}
 	if at := DeviceLocation(d.Ordinal()); !OnHost(location) && location != at {
 		if opts.Device != nil || layout.Device != (gpu.UUID{}) {
-			return nil, errors.Join(gpu.Errorf(gpu.ErrWrongDevice, "the memory is in %s, not in %s; import it there, and name other devices as peers", describe(location), describe(at)), hidden)
+			return nil, errors.Join(errs.Errorf(errs.ErrWrongDevice, "the memory is in %s, not in %s; import it there, and name other devices as peers", describe(location), describe(at)), hidden)
 		}
 		owner, err := gpu.Open(int(location.ID))
 		if err != nil {
@@ -196,7 +198,7 @@ func importChunks(n int, layout Layout, opts ImportOptions, kind bindings.MemAll
 // importingDevice picks the device to import on. hidden says that the owner is not visible.
 func importingDevice(layout Layout, opts ImportOptions) (d *gpu.Device, hidden, err error) {
 	if layout.Device != (gpu.UUID{}) {
-		if d, err = gpu.OpenUUID(layout.Device); errors.Is(err, gpu.ErrNoDevice) {
+		if d, err = gpu.OpenUUID(layout.Device); errors.Is(err, errs.ErrNoDevice) {
 			hidden = err
 		} else if err != nil {
 			return nil, nil, err
@@ -243,7 +245,7 @@ func mapImported(d *gpu.Device, m *Mapping, chunks []*chunk, total int, location
 			return nil, err
 		}
 		if err := s.fill(d, chunks); errors.Is(err, bindings.ErrNotSupported) {
-			return nil, gpu.As(gpu.ErrInvalid, gpu.Hint(err, "the descriptor's size for it is probably not the chunk's"))
+			return nil, errs.As(errs.ErrInvalid, errs.Hint(err, "the descriptor's size for it is probably not the chunk's"))
 		} else if err != nil {
 			return nil, err
 		}

@@ -6,6 +6,7 @@ package wire
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 )
 
 // Version is the version of the format.
@@ -18,7 +19,7 @@ const (
 	MaxItems       = 1024
 	MaxDims        = 32
 	MaxFDs         = 16384
-	MaxSize        = 1 << 53
+	MaxSize        = min(1<<53, math.MaxInt)
 	MaxLeases      = 1 << 16
 	MaxLeaseBytes  = 64 << 20
 	MaxDefinitions = 1 << 20

@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/cugo/cugo/internal/sys"
 )
 
 // maxBatch is the most fds that one sendmsg carries.
-const maxBatch = 253
+const maxBatch = sys.MaxRights
 
 // Parser turns what a socket delivers into frames.
 type Parser struct {

@@ -7,9 +7,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
-	"unsafe"
 
-	"golang.org/x/sys/unix"
+	"github.com/cugo/cugo/internal/sys"
 )
 
 // readSize is how much one recvmsg asks for.
@@ -30,14 +29,12 @@ type Socket struct {
 	raw    syscall.RawConn
 	handle func(Frame) error
 
-	reading sync.Mutex
-	parser  Parser
-	buffer  []byte
-	control []byte
-	readErr error
-	vector  unix.Iovec
-	header  unix.Msghdr
-	poll    func(fd uintptr) // made once, because a waiter calls it in a loop
+	reading  sync.Mutex
+	parser   Parser
+	buffer   []byte
+	receiver sys.Receiver
+	readErr  error
+	poll     func(fd uintptr) // made once, because a waiter calls it in a loop
 
 	writing  sync.Mutex
 	queue    []Segment
@@ -47,34 +44,19 @@ type Socket struct {
 	flush    func(fd uintptr)
 }
 
-func closeFDs(fds ...int) {
-	for _, fd := range fds {
-		if fd >= 0 {
-			_ = unix.Close(fd) // the fd is gone whatever it says
-		}
-	}
-}
-
 // NewSocket takes over conn. handle is called as by Parser.Feed, and its error is a Violation.
 func NewSocket(conn *net.UnixConn, handle func(Frame) error) (*Socket, error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return nil, err
 	}
-	var kind int
-	if failed := raw.Control(func(fd uintptr) { kind, err = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_TYPE) }); failed != nil {
+	if failed := raw.Control(func(fd uintptr) { err = sys.CheckStreamSocket(int(fd)) }); failed != nil {
 		return nil, failed
-	}
-	if err == nil && kind != unix.SOCK_STREAM {
-		err = errors.New("it is not a stream socket")
 	}
 	if err = errors.Join(err, conn.SetDeadline(time.Time{})); err != nil {
 		return nil, err
 	}
-	s := &Socket{
-		conn: conn, raw: raw, handle: handle, parser: Parser{Close: closeFDs},
-		buffer: make([]byte, readSize), control: make([]byte, unix.CmsgSpace(4*maxBatch)+unix.CmsgSpace(unix.SizeofUcred)),
-	}
+	s := &Socket{conn: conn, raw: raw, handle: handle, parser: Parser{Close: sys.Close}, buffer: make([]byte, readSize)}
 	s.poll, s.flush = func(fd uintptr) { s.read(int(fd)) }, func(fd uintptr) { s.write(int(fd)) }
 	return s, nil
 }
@@ -117,11 +99,11 @@ func (s *Socket) read(fd int) bool {
 	if s.readErr != nil {
 		return false
 	}
-	n, err := s.receive(fd)
+	n, fds, truncated, err := s.receiver.Receive(fd, s.buffer)
 	switch {
-	case errors.Is(err, unix.EAGAIN):
+	case errors.Is(err, syscall.EAGAIN):
 		return false
-	case errors.Is(err, unix.EINTR):
+	case errors.Is(err, syscall.EINTR):
 	case err != nil:
 		s.readErr = err
 	case n == 0 && s.parser.Partial():
@@ -129,34 +111,13 @@ func (s *Socket) read(fd int) bool {
 	case n == 0:
 		s.readErr = io.EOF
 	default:
-		if err := s.parser.Feed(s.buffer[:n], rights(s.control[:s.header.Controllen]), s.header.Flags&unix.MSG_CTRUNC != 0, s.handle); err != nil {
+		if err := s.parser.Feed(s.buffer[:n], fds, truncated, s.handle); err != nil {
 			s.readErr = Violation{err}
 		} else if s.overflowing() {
 			s.readErr = Violation{errors.New("it writes and does not read")}
 		}
 	}
 	return s.readErr == nil
-}
-
-// receive is unix.Recvmsg without its heap allocations.
-func (s *Socket) receive(fd int) (int, error) {
-	s.vector.Base, s.header = &s.buffer[0], unix.Msghdr{Iov: &s.vector, Iovlen: 1, Control: &s.control[0]}
-	s.vector.SetLen(len(s.buffer))
-	s.header.SetControllen(len(s.control))
-	n, _, errno := unix.Syscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&s.header)), unix.MSG_DONTWAIT|unix.MSG_CMSG_CLOEXEC)
-	if errno != 0 {
-		return 0, errno
-	}
-	return int(n), nil
-}
-
-func rights(control []byte) (fds []int) {
-	messages, _ := unix.ParseSocketControlMessage(control) // the kernel wrote them
-	for i := range messages {
-		more, _ := unix.ParseUnixRights(&messages[i]) // another kind has none
-		fds = append(fds, more...)
-	}
-	return fds
 }
 
 func (s *Socket) overflowing() bool {
@@ -173,7 +134,7 @@ func (s *Socket) Queue(f Frame) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	if s.broken {
-		closeFDs(f.FDs...)
+		sys.Close(f.FDs...)
 		return
 	}
 	s.queue = Append(s.queue, f)
@@ -202,24 +163,20 @@ func (s *Socket) Flush() <-chan struct{} {
 func (s *Socket) write(fd int) (full bool) {
 	for len(s.queue) > 0 {
 		first := &s.queue[0]
-		var control []byte
-		if len(first.FDs) > 0 {
-			control = unix.UnixRights(first.FDs...)
-		}
-		n, err := unix.SendmsgN(fd, first.Data, control, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+		n, err := sys.Send(fd, first.Data, first.FDs)
 		switch {
-		case errors.Is(err, unix.EINTR):
+		case errors.Is(err, syscall.EINTR):
 			continue
-		case errors.Is(err, unix.EAGAIN):
+		case errors.Is(err, syscall.EAGAIN):
 			return true
-		case errors.Is(err, unix.ETOOMANYREFS), errors.Is(err, unix.ENOBUFS), errors.Is(err, unix.ENOMEM):
-			return false // the user has too many fds in flight, or the kernel is short of memory
+		case sys.IsShortage(err):
+			return false
 		case err != nil:
 			s.discard()
-			_ = unix.Shutdown(fd, unix.SHUT_RDWR) // so that both readers learn of it
+			sys.Shutdown(fd) // so that both readers learn of it
 			return false
 		}
-		closeFDs(first.FDs...)
+		sys.Close(first.FDs...)
 		s.backlog -= n
 		if first.Data, first.FDs = first.Data[n:], nil; len(first.Data) == 0 {
 			s.queue = s.queue[1:]
@@ -253,15 +210,15 @@ func (s *Socket) drain() {
 
 func (s *Socket) discard() {
 	for _, segment := range s.queue {
-		closeFDs(segment.FDs...)
+		sys.Close(segment.FDs...)
 	}
 	s.queue, s.backlog, s.broken = nil, 0, true
 }
 
 // Close closes the socket, and drops what has not been written. It must not be called by handle.
 func (s *Socket) Close() {
-	_ = s.raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) }) // a child may have the fd too
-	_ = s.conn.Close()                                                                 // it may be closed already
+	_ = s.raw.Control(func(fd uintptr) { sys.Shutdown(int(fd)) }) // a child may have the fd too
+	_ = s.conn.Close()                                            // it may be closed already
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	s.discard()

@@ -24,10 +24,16 @@ const (
 // Files maps file names to their contents.
 type Files map[string][]byte
 
-func newFile(pkg string) *File {
+// supported is the build constraint of the platforms on which a library can be opened.
+const supported = "linux && cgo && (amd64 || arm64)"
+
+// newFile starts a file that every platform compiles, unless a constraint is given.
+func newFile(pkg string, constraint ...string) *File {
 	f := NewFile(pkg)
 	f.HeaderComment(Notice)
-	f.HeaderComment("//go:build linux && cgo && (amd64 || arm64)")
+	for _, c := range constraint {
+		f.HeaderComment("//go:build " + c)
+	}
 	f.ImportName(loaderPath, "loader")
 	f.ImportName(Module+"/bindings", "bindings")
 	return f
@@ -47,12 +53,14 @@ func (files Files) render(sources map[string]*File) error {
 // Bindings returns the generated files of the package that binds a.
 func Bindings(a *api.API) (Files, error) {
 	files := Files{}
-	methods, shapes := methodsFile(a)
+	methods, stubs, shapes := methodsFiles(a)
 	files["trampolines.gen.h"] = trampolines(a, shapes)
 	return files, files.render(map[string]*File{
-		"types.gen.go":     typesFile(a),
-		"constants.gen.go": constantsFile(a),
-		"functions.gen.go": methods,
+		"types.gen.go":           typesFile(a),
+		"constants.gen.go":       constantsFile(a),
+		"symbols.gen.go":         symbolsFile(a),
+		"functions.gen.go":       methods,
+		"functions_other.gen.go": stubs,
 	})
 }
 

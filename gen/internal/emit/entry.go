@@ -132,7 +132,7 @@ func valueBlocks(b *strings.Builder, a *api.API) {
 
 func entryPoints(a *api.API) []byte {
 	var b strings.Builder
-	fmt.Fprintf(&b, "// %s\n\n//go:build linux && cgo && (amd64 || arm64)\n\n#include \"thread.h\"\n\n", Notice)
+	fmt.Fprintf(&b, "// %s\n\n//go:build %s\n\n#include \"thread.h\"\n\n", Notice, supported)
 	valueBlocks(&b, a)
 	for i, fn := range a.Funcs {
 		var words []string

@@ -9,24 +9,33 @@ import (
 	"github.com/cugo/cugo/gen/internal/api"
 )
 
-// methodsFile declares a method for each function. It relies on the
-// hand-written receiver for its table, and for scope and ctx if calls are scoped.
-func methodsFile(a *api.API) (*File, map[string]shape) {
+// symbolsFile lists the functions. A method knows its function by its index in the list.
+func symbolsFile(a *api.API) *File {
 	f := newFile(a.Rules.Package)
-	f.CgoPreamble(`#include "trampolines.gen.h"`)
 	doc(f, "functions is sorted by symbol. An entry is also the error for a library that lacks it.")
 	f.Var().Id("functions").Op("=").Index(Op("...")).Id("MissingFunctionError").CustomFunc(multiline, func(g *Group) {
 		for _, fn := range a.Funcs {
 			g.Values(Lit(fn.Symbol), Lit(fn.Since))
 		}
 	})
-	shapes := map[string]shape{}
+	return f
+}
+
+// methodsFiles declares a method for each function, twice: one that calls it, and a stub that fails, for
+// platforms where no library opens. Both rely on the hand-written receiver for its table, and the first
+// for scope and ctx if calls are scoped.
+func methodsFiles(a *api.API) (methods, stubs *File, shapes map[string]shape) {
+	methods, stubs = newFile(a.Rules.Package, supported), newFile(a.Rules.Package, "!("+supported+")")
+	methods.CgoPreamble(`#include "trampolines.gen.h"`)
+	shapes = map[string]shape{}
 	for i, fn := range a.Funcs {
 		m := &method{api: a, fn: fn, shape: shapeOf(fn)}
 		shapes[m.shape.name()] = m.shape
-		m.declare(f, i)
+		m.collect()
+		m.declare(methods).BlockFunc(func(g *Group) { m.body(g, i) })
+		m.declare(stubs).Block(m.failMissing(i))
 	}
-	return f, shapes
+	return methods, stubs, shapes
 }
 
 // method collects the parts of one generated method.
@@ -44,7 +53,7 @@ type method struct {
 	pins            bool
 }
 
-func (m *method) declare(f *File, index int) {
+func (m *method) collect() {
 	fn, rules := m.fn, m.api.Rules
 	for _, arg := range fn.Args {
 		if t, ok := arg.Param(); ok {
@@ -78,14 +87,21 @@ func (m *method) declare(f *File, index int) {
 	if fn.Deprecated {
 		m.notes = append(m.notes, "NVIDIA has deprecated it.")
 	}
+}
+
+// declare adds the method's comment and signature to f. Its body must follow.
+func (m *method) declare(f *File) *Statement {
+	fn := m.fn
 	doc(f, "%s calls %s (since CUDA %s). %s", fn.Go, fn.Symbol, api.Release(fn.Since), strings.Join(m.notes, " "))
 	results := Error()
 	if len(m.results) > 0 {
 		results = Params(append(m.results, Err().Error())...)
 	}
-	f.Func().Params(Id("d").Id(rules.Receiver)).Id(fn.Go).Params(m.params...).Add(results).BlockFunc(func(g *Group) {
-		m.body(g, index)
-	})
+	return f.Func().Params(Id("d").Id(m.api.Rules.Receiver)).Id(fn.Go).Params(m.params...).Add(results)
+}
+
+func (m *method) failMissing(index int) Code {
+	return m.fail(Id("d").Dot("table").Dot("missing").Call(Lit(index)))
 }
 
 func (m *method) fail(err Code) Code {
@@ -94,7 +110,7 @@ func (m *method) fail(err Code) Code {
 
 func (m *method) body(g *Group, index int) {
 	g.Id("entry").Op(":=").Id("d").Dot("table").Dot("entry").Call(Lit(index))
-	g.If(Id("entry").Op("==").Lit(0)).Block(m.fail(Id("d").Dot("table").Dot("missing").Call(Lit(index))))
+	g.If(Id("entry").Op("==").Lit(0)).Block(m.failMissing(index))
 	for _, cond := range m.invalid {
 		g.If(cond).Block(m.fail(Id(m.api.ConstName(m.api.Rules.Invalid))))
 	}

@@ -4,9 +4,8 @@ import (
 	"math"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
-
 	cu "github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/sim/internal/machine"
 )
 
@@ -150,7 +149,7 @@ func (d *Driver) finish(p *pool) {
 		return
 	}
 	if p.fd >= 0 {
-		unix.Close(p.fd)
+		sys.Close(p.fd)
 	}
 	for _, b := range p.blocks {
 		b.store.release()

@@ -5,9 +5,8 @@ import (
 	"slices"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
-
 	cu "github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/sim/internal/machine"
 	"github.com/cugo/cugo/sim/internal/space"
 )
@@ -75,7 +74,7 @@ func (c call) memPoolExport(out unsafe.Pointer, h cu.MemoryPool, by cu.MemAlloca
 	if by == byFabric {
 		c.exportFabric(out, p.record.extent)
 	} else {
-		fd, err := unix.Dup(p.fd) // the hardware's is not close-on-exec either
+		fd, err := sys.DupInheritable(p.fd) // the hardware's is not close-on-exec either
 		check(err, cu.ErrOperatingSystem)
 		*(*int32)(out) = int32(fd)
 	}
@@ -94,7 +93,7 @@ func (c call) memPoolImport(out *cu.MemoryPool, handle uintptr, by cu.MemAllocat
 		p = c.newPool(place{location: c.locationIn(record.extent.Meta)})
 		if by == byFD {
 			var err error
-			p.fd, err = unix.FcntlInt(handle, unix.F_DUPFD_CLOEXEC, 0)
+			p.fd, err = sys.Dup(int(handle))
 			check(err, cu.ErrOperatingSystem)
 		}
 		p.imported, p.record = true, record.retain()

@@ -1,9 +1,8 @@
 package driver
 
 import (
-	"golang.org/x/sys/unix"
-
 	cu "github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/sim/internal/entry"
 )
 
@@ -14,7 +13,7 @@ func (d *Driver) serve(t *entry.Thread, f func(call)) cu.Result {
 	if !d.initialized {
 		return cu.ErrNotInitialized
 	}
-	if len(d.hostFuncTIDs) > 0 && d.hostFuncTIDs[unix.Gettid()] {
+	if len(d.hostFuncTIDs) > 0 && d.hostFuncTIDs[sys.ThreadID()] {
 		d.Report(CallInHostFunc, "a host function called the driver")
 		return cu.ErrNotPermitted
 	}

@@ -2,9 +2,8 @@ package driver
 
 import (
 	"errors"
+	"syscall"
 	"unsafe"
-
-	"golang.org/x/sys/unix"
 
 	cu "github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/sim/internal/machine"
@@ -68,8 +67,8 @@ func (d *Driver) takeAddresses(size uint64) uint64 {
 
 // check refuses a call because of an error of the machine: with status, unless a resource ran out.
 func check(err error, status cu.Result) {
-	need(!errors.Is(err, unix.EMFILE) && !errors.Is(err, unix.ENFILE), cu.ErrOperatingSystem)
-	need(!errors.Is(err, unix.ENOMEM), cu.ErrOutOfMemory)
+	need(!errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE), cu.ErrOperatingSystem)
+	need(!errors.Is(err, syscall.ENOMEM), cu.ErrOutOfMemory)
 	need(err == nil, status)
 }
 

@@ -3,9 +3,8 @@ package driver
 import (
 	"runtime"
 
-	"golang.org/x/sys/unix"
-
 	cu "github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/sim/internal/entry"
 )
 
@@ -141,7 +140,7 @@ func (d *Driver) callHost(ctx *context, f func()) {
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	tid := unix.Gettid()
+	tid := sys.ThreadID()
 	ctx.inHostFunc, d.hostFuncTIDs[tid] = true, true
 	d.unlocked(f)
 	ctx.inHostFunc = false

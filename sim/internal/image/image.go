@@ -9,8 +9,7 @@ import (
 	"strings"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/cugo/cugo/internal/loader"
 	"github.com/cugo/cugo/sim/internal/ptx"
 )
 
@@ -29,7 +28,7 @@ const maxImage = 1 << 31
 // Read reads the image at p, for a device of the given architecture. Like the
 // driver, it learns the image's size from the image.
 func Read(p unsafe.Pointer, architecture int) (*ptx.Module, error) {
-	text := unix.BytePtrToString((*byte)(p))
+	text := loader.GoString(uintptr(p))
 	switch {
 	case strings.HasPrefix(text, "\x7fELF"):
 		size := cubinSize(unsafe.Slice((*byte)(p), elfHeader))

@@ -2,8 +2,9 @@ package machine
 
 import (
 	"errors"
+	"syscall"
 
-	"golang.org/x/sys/unix"
+	"github.com/cugo/cugo/internal/sys"
 )
 
 // A Kind says what an extent was made for, so that a handle of one kind cannot pass for another.
@@ -76,7 +77,7 @@ func (m *Machine) Alloc(z Zone, size, capacity int64, meta Meta) (*Extent, error
 		if err != nil {
 			return nil, err
 		}
-		if _, err := unix.Pwrite(m.home.fd, bytesOf(&meta), metaBase+e.Offset); err != nil {
+		if err := sys.Pwrite(m.home.fd, bytesOf(&meta), metaBase+e.Offset); err != nil {
 			e.Release()
 			return nil, err
 		}
@@ -86,12 +87,12 @@ func (m *Machine) Alloc(z Zone, size, capacity int64, meta Meta) (*Extent, error
 
 func (m *Machine) take(f *file, off int64, meta Meta) (*Extent, error) {
 	if err := f.hold(off, meta.Size); err != nil {
-		if errors.Is(err, unix.EAGAIN) {
+		if errors.Is(err, syscall.EAGAIN) {
 			return nil, ErrGone
 		}
 		return nil, err
 	}
-	data, err := unix.Mmap(f.fd, off, int(meta.Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_NORESERVE)
+	data, err := sys.MapShared(f.fd, off, int(meta.Size))
 	if err != nil {
 		f.drop(off, meta.Size)
 		return nil, err
@@ -121,7 +122,7 @@ func (m *Machine) attach(f *file, off int64, kind Kind) (*Extent, error) {
 }
 
 func (f *file) meta(off int64) (meta Meta) {
-	if _, err := unix.Pread(f.fd, bytesOf(&meta), metaBase+off); err != nil {
+	if err := sys.Pread(f.fd, bytesOf(&meta), metaBase+off); err != nil {
 		return Meta{}
 	}
 	return meta
@@ -132,7 +133,7 @@ func (e *Extent) Sibling(off int64, kind Kind) (*Extent, error) { return e.m.att
 
 // Release lets go of the extent. Data must not be used afterwards.
 func (e *Extent) Release() {
-	_ = unix.Munmap(e.Data)
+	_ = sys.Unmap(e.Data)
 	e.Data = nil
 	if e.f.drop(e.Offset, e.Size) && e.f == e.m.home {
 		e.m.sweep(e.Offset, e.Size)

@@ -21,7 +21,7 @@ import (
 	"time"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
+	"github.com/cugo/cugo/internal/sys"
 )
 
 // MaxDevices is the number of devices that a machine has room for.
@@ -110,13 +110,13 @@ func Open(address string) (*Machine, error) {
 		}
 	}
 	m.home.users++
-	if m.probe, err = reopen(m.home.fd); err != nil {
+	if m.probe, err = sys.Reopen(m.home.fd); err != nil {
 		m.put(m.home)
 		return nil, fmt.Errorf("reopening the simulated machine's memory: %w", err)
 	}
-	page, err := unix.Mmap(m.probe, 0, Granule, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	page, err := sys.MapShared(m.probe, 0, Granule)
 	if err != nil {
-		unix.Close(m.probe)
+		sys.Close(m.probe)
 		m.put(m.home)
 		return nil, fmt.Errorf("mapping the simulated machine's memory: %w", err)
 	}
@@ -132,16 +132,13 @@ func Open(address string) (*Machine, error) {
 }
 
 func (m *Machine) create() (*file, error) {
-	fd, err := unix.MemfdCreate("cugo-sim", unix.MFD_CLOEXEC)
+	fd, err := sys.Memfd("cugo-sim", fileSize, false)
 	if err != nil {
 		return nil, err
 	}
 	id := [2]uint64{magic, rand.Uint64()}
-	if err = unix.Ftruncate(fd, fileSize); err == nil {
-		_, err = unix.Pwrite(fd, bytesOf(&id), 0)
-	}
-	if err != nil {
-		unix.Close(fd)
+	if err := sys.Pwrite(fd, bytesOf(&id), 0); err != nil {
+		sys.Close(fd)
 		return nil, err
 	}
 	return m.add(id[1], fd), nil
@@ -153,21 +150,18 @@ func (m *Machine) Address() string { return fmt.Sprintf("%x:%d:%d", m.home.id, m
 // Bell returns the state of the doorbell, for [Machine.Sleep].
 func (m *Machine) Bell() uint32 { return m.header.bell.Load() }
 
-const futexWait, futexWake = 0, 1
-
 // Ring wakes the sleepers of every process on the machine.
 func (m *Machine) Ring() {
 	m.header.bell.Add(1)
 	if m.header.sleepers.Load() > 0 {
-		_, _, _ = unix.Syscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&m.header.bell)), futexWake, 1<<30)
+		sys.FutexWake(&m.header.bell)
 	}
 }
 
 // Sleep returns after d, or sooner if the doorbell has rung since it read as seen.
 func (m *Machine) Sleep(seen uint32, d time.Duration) {
-	ts := unix.NsecToTimespec(int64(d))
 	m.header.sleepers.Add(1)
-	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&m.header.bell)), futexWait, uintptr(seen), uintptr(unsafe.Pointer(&ts)), 0, 0)
+	sys.FutexWait(&m.header.bell, seen, d)
 	m.header.sleepers.Add(-1)
 }
 
@@ -182,13 +176,13 @@ func (m *Machine) Used(z Zone) int64 {
 
 func (m *Machine) census(from, to int64) (used int64) {
 	for from < to {
-		l, ok := conflict(m.probe, from, to-from)
-		if !ok {
+		l := sys.FindLock(m.probe, from, to-from)
+		if l.Kind == sys.Unlocked {
 			m.sweep(from, to-from)
 			break
 		}
 		start, end := max(l.Start, from), min(l.Start+l.Len, to)
-		if l.Type == unix.F_RDLCK {
+		if l.Kind == sys.ReadLock {
 			used += end - start
 		}
 		used += m.census(from, start)
@@ -199,14 +193,13 @@ func (m *Machine) census(from, to int64) (used int64) {
 
 // sweep discards a range unless somebody holds part of it.
 func (m *Machine) sweep(off, size int64) {
-	if lock(m.probe, unix.F_WRLCK, off, size) != nil {
+	if lock(m.probe, sys.WriteLock, off, size) != nil {
 		return
 	}
 	// A failure only leaves pages in place until the machine ends.
-	const punch = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
-	_ = unix.Fallocate(m.probe, punch, metaBase+off, size)
-	_ = unix.Fallocate(m.probe, punch, off, size)
-	_ = lock(m.probe, unix.F_UNLCK, off, size)
+	_ = sys.PunchHole(m.probe, metaBase+off, size)
+	_ = sys.PunchHole(m.probe, off, size)
+	_ = lock(m.probe, sys.Unlocked, off, size)
 }
 
 func (m *Machine) add(id uint64, fd int) *file {
@@ -218,13 +211,13 @@ func (m *Machine) add(id uint64, fd int) *file {
 func (m *Machine) put(f *file) {
 	if f.users--; f.users == 0 {
 		delete(m.files, f.id)
-		unix.Close(f.fd)
+		sys.Close(f.fd)
 	}
 }
 
 func (f *file) hold(off, size int64) error {
 	if f.holds[off] == 0 {
-		if err := lock(f.fd, unix.F_RDLCK, off, size); err != nil {
+		if err := lock(f.fd, sys.ReadLock, off, size); err != nil {
 			return err
 		}
 	}
@@ -238,29 +231,16 @@ func (f *file) drop(off, size int64) bool {
 		return false
 	}
 	delete(f.holds, off)
-	_ = lock(f.fd, unix.F_UNLCK, off, size)
+	_ = lock(f.fd, sys.Unlocked, off, size)
 	return true
 }
 
 func (f *file) heldByOthers(off int64) bool {
-	l, ok := conflict(f.fd, off, 1)
-	return ok && l.Type == unix.F_RDLCK
+	return sys.FindLock(f.fd, off, 1).Kind == sys.ReadLock
 }
 
-func lock(fd int, how int16, off, size int64) error {
-	return unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, &unix.Flock_t{Type: how, Start: off, Len: size})
-}
-
-// conflict returns some lock of another description within the range.
-func conflict(fd int, off, size int64) (unix.Flock_t, bool) {
-	l := unix.Flock_t{Type: unix.F_WRLCK, Start: off, Len: size}
-	err := unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, &l)
-	return l, err == nil && l.Type != unix.F_UNLCK
-}
-
-// reopen makes a new description of a file, where dup would share the old one.
-func reopen(fd int) (int, error) {
-	return unix.Open("/proc/self/fd/"+strconv.Itoa(fd), unix.O_RDWR|unix.O_CLOEXEC, 0)
+func lock(fd int, kind sys.LockKind, off, size int64) error {
+	return sys.SetLock(fd, sys.RangeLock{Kind: kind, Start: off, Len: size})
 }
 
 func bytesOf[T any](p *T) []byte { return unsafe.Slice((*byte)(unsafe.Pointer(p)), unsafe.Sizeof(*p)) }

@@ -4,9 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc64"
-	"io"
+	"os"
+	"syscall"
 
-	"golang.org/x/sys/unix"
+	"github.com/cugo/cugo/internal/sys"
 )
 
 // ErrKind reports a valid handle of the wrong kind.
@@ -15,25 +16,25 @@ var ErrKind = errors.New("the handle is of another kind")
 // Export returns a new close-on-exec descriptor that names the extent, by its
 // file position, and keeps it alive.
 func (e *Extent) Export() (int, error) {
-	fd, err := reopen(e.f.fd)
+	fd, err := sys.Reopen(e.f.fd)
 	if err != nil {
 		return -1, err
 	}
-	if _, err = unix.Seek(fd, e.Offset, io.SeekStart); err == nil {
+	if err = sys.SetPosition(fd, e.Offset); err == nil {
 		err = e.KeepWith(fd)
 	}
 	if err != nil {
-		unix.Close(fd)
+		sys.Close(fd)
 		return -1, err
 	}
 	return fd, nil
 }
 
 // KeepWith makes a descriptor from [Extent.Export], and its copies, keep e alive too.
-func (e *Extent) KeepWith(fd int) error { return lock(fd, unix.F_RDLCK, e.Offset, e.Size) }
+func (e *Extent) KeepWith(fd int) error { return lock(fd, sys.ReadLock, e.Offset, e.Size) }
 
 // DropFrom undoes [Extent.KeepWith].
-func (e *Extent) DropFrom(fd int) { _ = lock(fd, unix.F_UNLCK, e.Offset, e.Size) }
+func (e *Extent) DropFrom(fd int) { _ = lock(fd, sys.Unlocked, e.Offset, e.Size) }
 
 // Import attaches the extent that a descriptor names. It does not keep the descriptor.
 func (m *Machine) Import(fd int, kind Kind) (*Extent, error) {
@@ -41,13 +42,13 @@ func (m *Machine) Import(fd int, kind Kind) (*Extent, error) {
 	if !ok {
 		return nil, ErrForeign
 	}
-	off, err := unix.Seek(fd, 0, io.SeekCurrent)
+	off, err := sys.Position(fd)
 	if err != nil {
 		return nil, ErrForeign
 	}
 	f := m.files[id]
 	if f == nil {
-		own, err := reopen(fd)
+		own, err := sys.Reopen(fd)
 		if err != nil {
 			return nil, err
 		}
@@ -59,12 +60,11 @@ func (m *Machine) Import(fd int, kind Kind) (*Extent, error) {
 }
 
 func identify(fd int) (uint64, bool) {
-	var st unix.Stat_t
-	if unix.Fstat(fd, &st) != nil || st.Size != fileSize {
+	if size, err := sys.FileSize(fd); err != nil || size != fileSize {
 		return 0, false
 	}
 	var id [2]uint64
-	_, err := unix.Pread(fd, bytesOf(&id), 0)
+	err := sys.Pread(fd, bytesOf(&id), 0)
 	return id[1], err == nil && id[0] == magic
 }
 
@@ -80,19 +80,18 @@ func (m *Machine) locate(at locator) (*file, error) {
 	}
 	// The pid may have been reused, so look before opening.
 	path := fmt.Sprintf("/proc/%d/fd/%d", at.PID, at.FD)
-	var st unix.Stat_t
-	if unix.Stat(path, &st) != nil || st.Size != fileSize {
+	if info, err := os.Stat(path); err != nil || info.Size() != fileSize {
 		return nil, ErrGone
 	}
-	fd, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if errors.Is(err, unix.EMFILE) {
+	fd, err := sys.Open(path)
+	if errors.Is(err, syscall.EMFILE) {
 		return nil, err
 	}
 	if err != nil {
 		return nil, ErrGone
 	}
 	if id, ok := identify(fd); !ok || id != at.Machine {
-		unix.Close(fd)
+		sys.Close(fd)
 		return nil, ErrGone
 	}
 	return m.add(at.Machine, fd), nil

@@ -23,7 +23,7 @@ type Pointer struct {
 	Offset int
 }
 
-const maxVariable = 1 << 40
+const maxVariable = min(1<<40, math.MaxInt)
 
 type attributes struct {
 	scalar, lanes, align int

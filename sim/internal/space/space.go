@@ -9,10 +9,8 @@ import (
 	"sort"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
+	"github.com/cugo/cugo/internal/sys"
 )
-
-const noAccess = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
 
 type span struct{ start, end uint64 }
 
@@ -25,7 +23,7 @@ type Space struct {
 // New reserves up to size bytes: less where the address space is small.
 func New(size uint64) (*Space, error) {
 	for {
-		p, err := unix.MmapPtr(-1, 0, nil, uintptr(size), unix.PROT_NONE, noAccess)
+		p, err := sys.Reserve(nil, uintptr(size))
 		if err == nil {
 			all := span{uint64(uintptr(p)), uint64(uintptr(p)) + size}
 			return &Space{all, []span{all}}, nil
@@ -73,15 +71,12 @@ func (s *Space) Give(at, size uint64) {
 }
 
 // Expose makes the shared mapping data visible to the host at a taken address too.
-func Expose(at uint64, data []byte) error {
-	_, err := unix.MremapPtr(unsafe.Pointer(&data[0]), 0, Pointer(at), uintptr(len(data)), unix.MREMAP_MAYMOVE|unix.MREMAP_FIXED)
-	return err
-}
+func Expose(at uint64, data []byte) error { return sys.MapAgain(Pointer(at), data) }
 
 // Hide undoes [Expose].
 func Hide(at, size uint64) {
 	// A failure leaves the old bytes readable, which loses a check and nothing else.
-	_, _ = unix.MmapPtr(-1, 0, Pointer(at), uintptr(size), unix.PROT_NONE, noAccess|unix.MAP_FIXED)
+	_, _ = sys.Reserve(Pointer(at), uintptr(size))
 }
 
 // Join maps shared mappings side by side at a new address.
@@ -90,11 +85,11 @@ func Join(parts [][]byte) (joined []byte, release func(), err error) {
 	for _, part := range parts {
 		size += uint64(len(part))
 	}
-	p, err := unix.MmapPtr(-1, 0, nil, uintptr(size), unix.PROT_NONE, noAccess)
+	p, err := sys.Reserve(nil, uintptr(size))
 	if err != nil {
 		return nil, nil, err
 	}
-	release = func() { _ = unix.MunmapPtr(p, uintptr(size)) }
+	release = func() { _ = sys.Unreserve(p, uintptr(size)) }
 	at := uint64(uintptr(p))
 	for _, part := range parts {
 		if err := Expose(at, part); err != nil {
@@ -107,11 +102,7 @@ func Join(parts [][]byte) (joined []byte, release func(), err error) {
 }
 
 // Mapped reports whether every page of a host range belongs to some mapping.
-func Mapped(addr, size uint64) bool {
-	skew := addr % uint64(unix.Getpagesize())
-	_, _, errno := unix.Syscall(unix.SYS_MSYNC, uintptr(addr-skew), uintptr(size+skew), unix.MS_ASYNC)
-	return errno == 0
-}
+func Mapped(addr, size uint64) bool { return sys.IsMapped(uintptr(addr), uintptr(size)) }
 
 // Address returns a pointer as the C interface passes it.
 func Address(p unsafe.Pointer) uint64 { return uint64(uintptr(p)) }

@@ -23,12 +23,11 @@ import "C"
 import (
 	"errors"
 	"strings"
-	"sync/atomic"
 	"unsafe"
 )
 
-// Lookup returns the address of a C function, or nil if there is none.
-type Lookup func(symbol string) unsafe.Pointer
+// Supported returns nil, since this platform can open a library.
+func Supported() error { return nil }
 
 // Open opens the first of the named libraries that loads, and never closes
 // it. The error is the dynamic linker's reason for each.
@@ -51,22 +50,6 @@ func Open(names ...string) (Lookup, error) {
 	}
 	return nil, errors.New(strings.Join(reasons, "; "))
 }
-
-var installed atomic.Pointer[Lookup]
-
-// Install puts a table of functions in the place of the CUDA driver, from the
-// next load on. Nil goes back to the driver.
-func Install(lookup Lookup) {
-	if lookup == nil {
-		installed.Store(nil)
-		return
-	}
-	installed.Store(&lookup)
-}
-
-// Installed returns what [Install] was last given, or nil. Each installation
-// has its own address.
-func Installed() *Lookup { return installed.Load() }
 
 // GoString copies the C string at address p.
 func GoString(p uintptr) string { return C.GoString(C.cugo_chars(C.uintptr_t(p))) }

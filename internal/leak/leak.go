@@ -1,4 +1,5 @@
-package gpu
+// Package leak notes where objects are made, so that a test can list those that were never closed.
+package leak
 
 import (
 	"cmp"
@@ -52,8 +53,8 @@ func Untrack(object any) {
 	}
 }
 
-// CheckLeaks starts a leak check. stop returns what was made since and is still open.
-func CheckLeaks() (stop func() []Opened) {
+// Check starts a leak check. stop returns what was made since and is still open.
+func Check() (stop func() []Opened) {
 	tracked.Lock()
 	defer tracked.Unlock()
 	if tracked.checks.Add(1) == 1 {

@@ -1,5 +1,0 @@
-//go:build !(linux && cgo && (amd64 || arm64))
-
-package nvrtc
-
-import _ "github.com/cugo/cugo/internal/loader" // stops the build, and says why
