@@ -82,7 +82,7 @@ func (d *Device) Memory() (free, total int, err error) {
 	if err := d.impl().Check(); err != nil {
 		return 0, 0, err
 	}
-	d.impl().Settle()
+	d.impl().FlushReleases()
 	f, t, err := d.impl().Driver().MemGetInfo()
 	return int(f), int(t), d.impl().Wrap("read free memory", err)
 }

@@ -100,10 +100,10 @@ func (k *Kernel) launch(block *argBlock, stream *gpu.Stream, cfg *LaunchConfig, 
 	gx, gy, gz := cfg.Grid.extents()
 	bx, by, bz := cfg.Block.extents()
 	if cfg.Cluster == (Dim{}) && !cfg.Cooperative {
-		err = dev.Queue().LaunchKernel(k.handle, gx, gy, gz, bx, by, bz, uint32(cfg.SharedBytes), stream.Handle(), block.table(), 0)
+		err = dev.Capturable().LaunchKernel(k.handle, gx, gy, gz, bx, by, bz, uint32(cfg.SharedBytes), stream.Handle(), block.table(), 0)
 	} else {
 		attrs := block.attributes(*cfg)
-		err = dev.Queue().LaunchKernelEx(bindings.LaunchConfig{
+		err = dev.Capturable().LaunchKernelEx(bindings.LaunchConfig{
 			GridDimX: gx, GridDimY: gy, GridDimZ: gz, BlockDimX: bx, BlockDimY: by, BlockDimZ: bz,
 			SharedMemBytes: uint32(cfg.SharedBytes), HStream: stream.Handle(),
 			Attrs: uintptr(unsafe.Pointer(&attrs[0])), NumAttrs: uint32(len(attrs)),

@@ -118,15 +118,14 @@ func (s *Stream) Call(fn func()) error {
 	defer stream.Leave()
 	dev, capture := stream.Device(), stream.Capture()
 	id := hostfunc.Add(fn, capture == nil)
-	if err := dev.Queue().LaunchHostFunc(stream.Handle(), hostfunc.Entry(), id); err != nil {
+	if err := dev.Capturable().LaunchHostFunc(stream.Handle(), hostfunc.Entry(), id); err != nil {
 		hostfunc.Remove(id)
 		return dev.Wrap("queue a Go function", err)
 	}
 	if capture == nil {
 		return nil
 	}
-	life := new(gpu.Alloc)
-	life.Init(dev, 0, 0, 0, gpu.FreeFunc(func() error { hostfunc.Remove(id); return nil }), nil)
+	life := gpu.NewLifetime(dev, func() error { hostfunc.Remove(id); return nil })
 	capture.Keep(life)
 	return life.Release()
 }

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Checks that the module builds for linux/arm64, and that where it cannot be
-# built, each public package stops with the one message that says why.
+# Checks that the module builds for linux/arm64, and that the public packages and the
+# command build, with the same API, on platforms where no driver can be opened.
 set -eu
 GO=${GO:-go}
 CROSS_CC=${CROSS_CC:-aarch64-linux-gnu-gcc}
@@ -14,16 +14,15 @@ CGO_ENABLED=1 GOOS=linux GOARCH=arm64 CC=$CROSS_CC "$GO" build ./...
 echo "linux/arm64: builds"
 
 public=$("$GO" list ./bindings/... ./core/... ./sim | grep -v /internal/)
-for target in CGO_ENABLED=0 GOOS=darwin GOOS=windows; do
-	# shellcheck disable=SC2086 # one word for each package
-	if said=$(env CGO_ENABLED=0 "$target" "$GO" build $public 2>&1); then
-		echo "check-cross: with $target the build should fail" >&2
-		exit 1
-	fi
-	said=$(echo "$said" | grep -v '^#')
-	if [ "$(echo "$said" | wc -l)" -ne 1 ] || ! echo "$said" | grep -q cugo_needs_Linux; then
-		printf 'check-cross: with %s the build should give one message, but gave:\n%s\n' "$target" "$said" >&2
-		exit 1
-	fi
-	echo "$target: stops with one message"
+api() { for package in $public; do "$GO" doc -all "$package"; done; }
+want=$(api)
+for target in linux/amd64 linux/386 darwin/arm64 windows/amd64; do
+	(
+		export CGO_ENABLED=0 GOOS="${target%/*}" GOARCH="${target#*/}"
+		# shellcheck disable=SC2086 # one word for each package
+		"$GO" build $public ./cmd/cugo && "$GO" vet $public ./cmd/cugo || exit
+		[ "$(api)" = "$want" ] || { echo "check-cross: $target has another API" >&2; exit 1; }
+	)
+	echo "$target without cgo: builds and vets, with the same API"
 done
+CGO_ENABLED=0 "$GO" test ./testsuite/nodriver

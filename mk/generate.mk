@@ -9,5 +9,5 @@ generate: ## Generate the bindings; EXTRA_INCLUDE=DIR adds a local toolkit's hea
 check-generated: ## Check generated files against the headers, the C compiler and the upgrade path
 	$(GO) run -C gen . -check
 
-check-cross: ## Build for linux/arm64 (needs CROSS_CC), and check the message of unsupported builds
+check-cross: ## Build for linux/arm64 (needs CROSS_CC), and for platforms with no driver
 	GO="$(GO)" CROSS_CC="$(CROSS_CC)" sh mk/check-cross.sh

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/internal/loader"
 )
 
 // failure is an error in the form that crosses from a child process, and that the doctor reports.
@@ -42,6 +43,10 @@ func diagnose(err error) *failure {
 		f = *known
 	}
 	f.Cause = describe(err)
+	if loader.Supported() != nil { // no driver would help
+		f.Remedy = "use a cugo command that was built for Linux, with cgo"
+		return &f
+	}
 	for _, r := range remedies {
 		if errors.Is(err, r.err) {
 			f.Remedy = r.remedy

@@ -1,15 +1,12 @@
 package ipc
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"net"
 	"os"
-	"sync"
-	"sync/atomic"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/cugo/cugo/internal/conn"
 	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/leak"
@@ -22,31 +19,9 @@ import (
 //
 // When the peer is lost, its calls return [ErrPeerLost], streams that waited for the peer go on, and what
 // was lent to the peer comes back once it has exited. A peer that is only stalled keeps what it has.
-type Conn struct {
-	socket  *wire.Socket
-	sending chan struct{} // held by the one Send that may call the driver
-	greeted chan struct{} // closed at the peer's HELLO
-	ended   chan struct{} // closed when err is set
-	drained chan struct{} // closed when nothing is lent either way, and the socket is closed
-	version atomic.Uint64 // counts changes, for waiters that spin
-	health  watchdog
+type Conn conn.Conn
 
-	// mu is never held during a driver call: a crash must be handled while such a call is stuck.
-	mu       sync.Mutex
-	changed  chan struct{} // closed at the next change; nil if nobody waits
-	err      error         // why nothing more can be sent
-	closed   bool          // by the user
-	lost     error         // why the peer's unfinished writes will stay so
-	deaf     bool          // the socket has ended
-	stopped  bool          // the peer's GPU work is known to have stopped
-	saidBye  bool
-	heardBye bool
-	finished bool
-	peer     *os.File // its pidfd, or nil
-	rings    map[*ringLink]struct{}
-	out      outbox
-	in       inbox
-}
+func (c *Conn) impl() *conn.Conn { return (*conn.Conn)(c) }
 
 // Limits bound what a [Conn] has lent and not got back. At a bound, Send blocks. A ring that the peer
 // reads counts as one message.
@@ -54,8 +29,6 @@ type Limits struct {
 	Leases int // messages: 1,024 if zero, and at most 65,536
 	Bytes  int // of their buffers: no bound if zero. A message that is larger goes alone.
 }
-
-const defaultLeases = 1024
 
 // Stats are a connection's counters.
 type Stats struct {
@@ -70,44 +43,23 @@ type Stats struct {
 // NewConn takes over a connected stream socket, also if it fails. It does not wait for the peer, so a
 // peer of another version shows as an error of later calls. It does not check the peer's user.
 func NewConn(socket *net.UnixConn) (*Conn, error) {
-	c, err := newConn(socket)
-	if err == nil {
-		leak.Track(c, "connection")
-	}
-	return c, err
-}
-
-func newConn(socket *net.UnixConn) (*Conn, error) {
 	if socket == nil {
 		return nil, errs.Missing("socket")
 	}
-	c := &Conn{
-		sending: make(chan struct{}, 1), greeted: make(chan struct{}), ended: make(chan struct{}), drained: make(chan struct{}),
-		rings: map[*ringLink]struct{}{}, out: newOutbox(), in: newInbox(),
+	return tracked(conn.New(socket))
+}
+
+func tracked(c *conn.Conn, err error) (*Conn, error) {
+	if err == nil {
+		leak.Track(c, "connection")
 	}
-	c.health.conn = c
-	var err error
-	if c.socket, err = wire.NewSocket(socket, c.handle); err != nil {
-		_ = socket.Close() // it may be closed already
-		return nil, errs.Invalid("the socket cannot carry a connection: %w", err)
-	}
-	self, err := unix.PidfdOpen(os.Getpid(), 0)
-	if err == unix.EMFILE || err == unix.ENFILE { //nolint:errorlint // an errno, straight from the call
-		c.socket.Close()
-		return nil, sys.Error("open a connection", err)
-	} else if err != nil {
-		self = -1 // an old kernel, or a seccomp filter
-	}
-	c.socket.Queue(wire.Hello{PidFD: self}.Frame())
-	c.socket.Flush()
-	go c.read()
-	return c, nil
+	return (*Conn)(c), err
 }
 
 // Pair makes a connection for a child process. Give the file to the child, as with exec.Cmd.ExtraFiles,
 // and close it here once the child has started. The child calls [FileConn].
 func Pair() (*Conn, *os.File, error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	fds, err := sys.Socketpair()
 	if err != nil {
 		return nil, nil, sys.Error("make a socket pair", err)
 	}
@@ -137,93 +89,64 @@ func FileConn(file *os.File) (*Conn, error) {
 	return NewConn(unixSocket)
 }
 
-func (c *Conn) check() error {
-	if c == nil || c.socket == nil {
-		return errs.Missing("connection")
-	}
-	return nil
-}
-
 func (c *Conn) checkWith(ctx context.Context) error {
 	if ctx == nil {
 		return errs.Missing("context")
 	}
-	return c.check()
-}
-
-// unlock announces a change, and writes the frames that it queued.
-func (c *Conn) unlock() {
-	c.finishIfDone()
-	c.version.Add(1)
-	if c.changed != nil {
-		close(c.changed)
-		c.changed = nil
-	}
-	c.mu.Unlock()
-	c.socket.Flush()
-}
-
-// await returns with c.mu held once ready, which runs under it, is true. With an error, it is not held.
-func (c *Conn) await(ctx context.Context, ready func() bool) error {
-	for spun := false; ; {
-		c.mu.Lock()
-		if ready() {
-			return nil
-		}
-		if !spun {
-			seen := c.version.Load()
-			c.mu.Unlock()
-			changed, _ := gpu.Spin(ctx, func() (bool, error) { // this poll has no error
-				c.socket.Poll()
-				return c.version.Load() != seen, nil
-			})
-			spun = !changed || ctx.Err() != nil
-			continue
-		}
-		if c.changed == nil {
-			c.changed = make(chan struct{})
-		}
-		changed := c.changed
-		c.mu.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return errs.Cancelled(ctx)
-		}
-	}
+	return c.impl().Check()
 }
 
 // SetLimits replaces the bounds on what the connection lends.
 func (c *Conn) SetLimits(limits Limits) error {
-	if err := c.check(); err != nil {
+	if err := c.impl().Check(); err != nil {
 		return err
 	}
 	if limits.Leases < 0 || limits.Leases > wire.MaxLeases || limits.Bytes < 0 {
 		return errs.Invalid("limits %+v are negative, or above %d leases", limits, wire.MaxLeases)
 	}
-	c.mu.Lock()
-	defer c.unlock()
-	c.out.limits = Limits{cmp.Or(limits.Leases, defaultLeases), limits.Bytes}
+	c.impl().SetLimits(conn.Limits(limits))
 	return nil
 }
 
 // Stats reads the connection's counters.
-func (c *Conn) Stats() Stats {
-	c = gpu.OrZero(c)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return Stats{len(c.out.leases), c.out.bytes, c.in.leases, c.in.bytes, len(c.out.regions), c.in.mapped}
-}
+func (c *Conn) Stats() Stats { return Stats(gpu.OrZero(c.impl()).Stats()) }
 
 // Done is closed when nothing more can be sent: either side has closed, or the peer is lost.
-func (c *Conn) Done() <-chan struct{} { return gpu.OrZero(c).ended }
+func (c *Conn) Done() <-chan struct{} { return gpu.OrZero(c.impl()).Done() }
 
 // Err is nil until [Conn.Done] is closed, and then says why it was.
 func (c *Conn) Err() error {
-	if err := c.check(); err != nil {
+	if err := c.impl().Check(); err != nil {
 		return err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.err
+	return c.impl().Err()
+}
+
+// Close ends sending and receiving, and does not wait. Messages that are open on either side stay valid
+// until they are closed, and rings go on; those that this side has not received are dropped. The socket
+// closes in the background after that. To exit cleanly, use [Conn.Shutdown].
+func (c *Conn) Close() error {
+	if c.impl().Check() == nil {
+		c.impl().Close()
+	}
+	return nil
+}
+
+// Shutdown is [Conn.Close], and then waits until each side has finished with all that the other sent, and
+// this side's GPU work on it is done. If the peer is lost before that, it says so.
+func (c *Conn) Shutdown(ctx context.Context) error {
+	if err := c.checkWith(ctx); err != nil {
+		return errors.Join(err, c.Close())
+	}
+	return c.impl().Shutdown(ctx)
+}
+
+// Abort is [Conn.Close] for a peer that has hung. Streams that wait for its writes go on, and that data
+// counts as not whole. What the peer was lent, a ring's slots included, still comes back only when it lets
+// go, or exits.
+func (c *Conn) Abort() error {
+	if c.impl().Check() == nil {
+		c.impl().Abort()
+	}
+	return nil
 }

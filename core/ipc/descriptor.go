@@ -1,18 +1,16 @@
 package ipc
 
 import (
-	"errors"
 	"reflect"
 	"slices"
 	"sync"
+	"unsafe"
 
-	"github.com/cugo/cugo/bindings"
-	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
 	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/leak"
-	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/share"
 	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/internal/wire"
 )
@@ -51,17 +49,6 @@ func decode(d wire.Descriptor) Descriptor {
 	return legacyDescriptor(d)
 }
 
-func checked(d wire.Descriptor) (wire.Descriptor, error) {
-	if err := d.Check(); err != nil {
-		return wire.Descriptor{}, badDescriptor(d.Kind, err)
-	}
-	return d, nil
-}
-
-func badDescriptor(kind wire.Kind, err error) error {
-	return errs.Invalid("bad %v descriptor: %w", kind, err)
-}
-
 func marshal(d Descriptor, form func(*wire.Descriptor) ([]byte, error)) ([]byte, error) {
 	encoded, err := d.encode()
 	if err != nil {
@@ -77,7 +64,7 @@ func unmarshal[T Descriptor](into *T, data []byte, kind wire.Kind, form func([]b
 	}
 	d, err := form(data, kind)
 	if err != nil {
-		return badDescriptor(kind, err)
+		return share.BadDescriptor(kind, err)
 	}
 	*into = decode(d).(T)
 	return nil
@@ -146,67 +133,11 @@ const (
 // the error names what to allocate instead.
 func TransportOf(b *memory.Buffer) (via Transport, err error) {
 	err = withRoot(b, func(_ *gpu.Buffer, root *gpu.Alloc) error {
-		if via, err = transport(root); via == ViaLegacy && root.Traits()&gpu.Imported == 0 {
-			_, err = mem.ExportLegacy(root) // not every platform has these handles
-		}
+		found, err := share.ProbeTransport(root)
+		via = Transport(found)
 		return err
 	})
-	if err != nil {
-		return "", err
-	}
-	return via, nil
-}
-
-func transport(root *gpu.Alloc) (Transport, error) {
-	switch backing := root.Backing().(type) {
-	case *mem.Pool:
-		if backing.FD() < 0 {
-			return "", mem.NotShareable()
-		}
-		return ViaPool, nil
-	case *mem.PoolImport:
-		return ViaPool, nil
-	case *mem.Mapping:
-		if via, ok := virtualTransports[backing.HandleType()]; ok {
-			return via, nil
-		}
-		return "", errs.Invalid("the virtual memory is not shareable; allocate it with a Sharing other than memory.ShareNone")
-	case mem.LegacyImport:
-		return ViaLegacy, nil
-	case mem.Foreign:
-		if root.Traits()&(gpu.Host|gpu.Managed) == 0 {
-			return foreignTransport(root)
-		}
-	case mem.Plain, gpu.Nothing: // the last is an empty buffer
-		if root.Traits()&gpu.Imported != 0 {
-			return ViaPool, nil
-		}
-		if root.Traits()&(gpu.Host|gpu.Managed) == 0 {
-			return ViaLegacy, nil
-		}
-	}
-	if root.Traits()&gpu.Host != 0 {
-		return "", errs.Invalid("this host memory cannot be shared; allocate from memory.NewPinnedPool with the option Shareable")
-	}
-	return "", errs.Invalid("graph memory, managed memory and module variables cannot be shared; copy to a buffer of memory.NewPool with the option Shareable, memory.NewVirtual or memory.Plain")
-}
-
-// foreignTransport asks the driver what a wrapped pointer is.
-func foreignTransport(root *gpu.Alloc) (Transport, error) {
-	_, err := mem.ExportLegacy(root)
-	if err == nil {
-		return ViaLegacy, nil
-	} else if !errors.Is(err, bindings.ErrInvalidValue) {
-		return "", err
-	}
-	kind, failed := mem.ForeignHandleType(root)
-	if failed != nil {
-		return "", failed
-	}
-	if via, ok := virtualTransports[kind]; ok {
-		return via, nil
-	}
-	return "", errs.Hint(err, "wrapped virtual memory can be shared too, if cuMemCreate was given a handle type")
+	return via, err
 }
 
 // withRoot calls fn with b entered.
@@ -223,16 +154,12 @@ func withRoot(b *memory.Buffer, fn func(b *gpu.Buffer, root *gpu.Alloc) error) e
 func export(b *memory.Buffer, fn func(root *gpu.Alloc, offset, size int) (wire.Descriptor, error)) (d wire.Descriptor, err error) {
 	err = withRoot(b, func(b *gpu.Buffer, root *gpu.Alloc) error {
 		if b.Traits()&gpu.Leased != 0 {
-			return errForwarded()
+			return share.ErrForwarded()
 		}
 		d, err = fn(root, int(b.Ptr()-root.Ptr()), b.Size())
 		return err
 	})
 	return d, err
-}
-
-func errForwarded() error {
-	return errs.Invalid("a received buffer cannot be passed on, because its lease would end with this process; copy it to a buffer of your own, or have its owner send it")
 }
 
 // opened turns an import into the user's buffer.
@@ -243,10 +170,7 @@ func opened(a *gpu.Alloc, offset, size int, err error) (*memory.Buffer, error) {
 	return (*memory.Buffer)(a.Buffer(offset, size)), nil
 }
 
-func devices(list []*core.Device) []*gpu.Device {
-	out := make([]*gpu.Device, len(list))
-	for i, dev := range list {
-		out[i] = (*gpu.Device)(dev)
-	}
-	return out
+// retype converts a list between a public type and the engine's type that it is defined over, with no copy.
+func retype[To, From any](list []*From) []*To {
+	return unsafe.Slice((**To)(unsafe.Pointer(unsafe.SliceData(list))), len(list))
 }

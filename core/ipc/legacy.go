@@ -3,8 +3,7 @@ package ipc
 import (
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
-	"github.com/cugo/cugo/internal/gpu"
-	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/share"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -24,16 +23,8 @@ func legacyDescriptor(d wire.Descriptor) LegacyDescriptor {
 // ExportLegacy describes a buffer or view of [memory.Plain], or a wrapped pointer from cudaMalloc
 // (cuIpcGetMemHandle). No other memory has such a handle.
 func ExportLegacy(b *memory.Buffer) (LegacyDescriptor, error) {
-	d, err := export(b, describeLegacy)
+	d, err := export(b, share.DescribeLegacy)
 	return legacyDescriptor(d), err
-}
-
-func describeLegacy(root *gpu.Alloc, offset, size int) (wire.Descriptor, error) {
-	h, err := mem.ExportLegacy(root)
-	if err != nil {
-		return wire.Descriptor{}, err
-	}
-	return wire.Descriptor{Kind: wire.KindLegacy, Device: root.Device().UUID(), Handle: h.Handle, Offset: h.Offset + offset, Size: size}, nil
 }
 
 // Import opens the memory (cuIpcOpenMemHandle). Imports of one handle have one address, which is valid
@@ -44,21 +35,12 @@ func (d LegacyDescriptor) Import() (*memory.Buffer, error) {
 	if err != nil {
 		return nil, err
 	}
-	a, err := importLegacy(encoded, func() {})
+	a, err := share.ImportLegacy(encoded, func() {})
 	return opened(a, 0, d.Size, err)
 }
 
-func importLegacy(d wire.Descriptor, closed func()) (*gpu.Alloc, error) {
-	dev, err := gpu.OpenUUID(d.Device)
-	if err != nil {
-		closed()
-		return nil, err
-	}
-	return mem.ImportLegacy(dev, mem.LegacyHandle{Handle: d.Handle, Offset: d.Offset}, d.Size, closed)
-}
-
 func (d LegacyDescriptor) encode() (wire.Descriptor, error) {
-	return checked(wire.Descriptor{Kind: wire.KindLegacy, Device: d.Device, Handle: d.Handle, Offset: d.Offset, Size: d.Size})
+	return share.Checked(wire.Descriptor{Kind: wire.KindLegacy, Device: d.Device, Handle: d.Handle, Offset: d.Offset, Size: d.Size})
 }
 
 // MarshalBinary gives the descriptor as bytes.

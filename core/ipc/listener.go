@@ -2,34 +2,8 @@ package ipc
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
-	"net"
-	"os"
-	"path/filepath"
-	"strings"
-	"sync"
-	"syscall"
-	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/cugo/cugo/internal/errs"
-	"github.com/cugo/cugo/internal/leak"
-	"github.com/cugo/cugo/internal/sys"
-	"github.com/cugo/cugo/internal/wire"
-)
-
-const (
-	// helloWithin is how long a client may say nothing.
-	helloWithin = 3 * time.Second
-	// maxWaiting bounds the clients that have connected and have not been accepted.
-	maxWaiting = 1024
-	// retryAfter is the pause after a shortage of fds, or of room in a listener's backlog.
-	retryAfter = 10 * time.Millisecond
-	// lockWithin is how long Listen waits for another process that is claiming the same directory.
-	lockWithin = 2 * time.Second
+	"github.com/cugo/cugo/internal/listener"
 )
 
 // ListenOptions are the choices of [Listen].
@@ -41,258 +15,23 @@ type ListenOptions struct {
 
 // Listener accepts connections on a Unix socket. Clients greet it side by side, so a bad one holds up no
 // other; why one was dropped goes to the handler of core.SetWarningHandler.
-type Listener struct {
-	socket *net.UnixListener
-	path   string
-	file   fs.FileInfo // nil for an abstract socket
-	allow  func(uid int) bool
-	ready  chan *Conn
-	ctx    context.Context // ends at Close
-	cancel func()
-	tasks  sync.WaitGroup
-	once   sync.Once
-}
-
-func checkPath(path string) error {
-	if limit := len(unix.RawSockaddrUnix{}.Path) - 1; path == "" || len(path) > limit || strings.ContainsRune(path, 0) {
-		return errs.Invalid("%q is not a socket's path, which has 1 to %d bytes and no NUL", path, limit)
-	}
-	return nil
-}
+type Listener listener.Listener
 
 // Listen makes a socket at path, or an abstract one if path starts with @. It replaces a socket that nobody
 // listens on, and never a live one or another kind of file.
 func Listen(path string, opts ListenOptions) (*Listener, error) {
-	if err := checkPath(path); err != nil {
-		return nil, err
-	}
-	l := &Listener{path: path, allow: opts.AllowUser, ready: make(chan *Conn)}
-	mode := fs.FileMode(0o666)
-	if l.allow == nil {
-		l.allow, mode = func(uid int) bool { return uid == os.Geteuid() }, 0o600
-	}
-	if err := l.bind(mode); err != nil {
-		return nil, sys.Error("listen on "+path, err)
-	}
-	l.ctx, l.cancel = context.WithCancel(context.Background())
-	l.tasks.Go(l.serve)
-	leak.Track(l, "listener")
-	return l, nil
-}
-
-func (l *Listener) bind(mode fs.FileMode) (err error) {
-	address := &net.UnixAddr{Net: "unix", Name: l.path}
-	if strings.HasPrefix(l.path, "@") {
-		l.socket, err = net.ListenUnix("unix", address)
-		return err
-	}
-	if l.path, err = filepath.Abs(l.path); err != nil { // Close may come after a change of directory
-		return err
-	}
-	defer lockDirectory(l.path)()
-	if err := removeStale(address); err != nil {
-		return err
-	}
-	if l.socket, err = net.ListenUnix("unix", address); err != nil {
-		return err
-	}
-	if err = os.Chmod(l.path, mode); err == nil {
-		l.file, err = os.Lstat(l.path)
-	}
-	if err != nil {
-		return errors.Join(err, l.socket.Close())
-	}
-	l.socket.SetUnlinkOnClose(false)
-	return nil
-}
-
-// lockDirectory keeps two processes from both finding a socket stale, where the file system allows.
-func lockDirectory(path string) (unlock func()) {
-	fd, err := unix.Open(filepath.Dir(path), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return func() {}
-	}
-	for start := time.Now(); errors.Is(unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) && time.Since(start) < lockWithin; {
-		time.Sleep(time.Millisecond)
-	}
-	return func() {
-		_ = unix.Flock(fd, unix.LOCK_UN) // a child that is being started may share the fd
-		sys.Close(fd)
-	}
-}
-
-func removeStale(address *net.UnixAddr) error {
-	info, err := os.Lstat(address.Name)
-	if err != nil {
-		return nil // nothing is there, or binding will say what is wrong
-	}
-	if info.Mode().Type() != fs.ModeSocket {
-		return fmt.Errorf("a file that is not a socket is in the way: %w", fs.ErrExist)
-	}
-	probe, err := net.DialUnix("unix", nil, address)
-	switch {
-	case errors.Is(err, syscall.ECONNREFUSED):
-		return os.Remove(address.Name)
-	case err == nil:
-		_ = probe.Close() // nothing was written
-	case !errors.Is(err, syscall.EAGAIN):
-		return err
-	}
-	return fmt.Errorf("another process is listening there: %w", syscall.EADDRINUSE)
-}
-
-func (l *Listener) serve() {
-	room := make(chan struct{}, maxWaiting)
-	for failing := false; l.ctx.Err() == nil; {
-		select {
-		case room <- struct{}{}:
-		case <-l.ctx.Done():
-			return
-		}
-		socket, err := l.socket.AcceptUnix()
-		if err != nil {
-			if <-room; l.ctx.Err() != nil {
-				return
-			}
-			if !failing { // one warning for a shortage, however long it lasts
-				go errs.Warn(sys.Error("accept a connection", err))
-			}
-			failing = true
-			time.Sleep(retryAfter)
-			continue
-		}
-		failing = false
-		l.tasks.Go(func() {
-			if err := l.admit(socket); err != nil {
-				go errs.Warn(errs.Hint(err, "a client of %s was dropped", l.path))
-			}
-			<-room
-		})
-	}
-}
-
-func peerUser(socket *net.UnixConn) (uid int, err error) {
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return 0, err
-	}
-	var credentials *unix.Ucred
-	failed := raw.Control(func(fd uintptr) { credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	if err = errors.Join(failed, err); err != nil {
-		return 0, sys.Error("ask for a client's user", err)
-	}
-	return int(credentials.Uid), nil
-}
-
-func (l *Listener) admit(socket *net.UnixConn) error {
-	uid, err := peerUser(socket)
-	if err == nil && !l.allow(uid) {
-		refusal := wire.Fault{Refused: true, Text: fmt.Sprintf("user %d may not connect; see ListenOptions.AllowUser", uid)}
-		_, _ = socket.Write(wire.Append(nil, refusal.Frame())[0].Data) // a courtesy, into an empty socket
-		err = errs.Errorf(ErrRefused, "%s", refusal.Text)
-	}
-	if err != nil {
-		return errors.Join(err, socket.Close())
-	}
-	c, err := newConn(socket)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeoutCause(l.ctx, helloWithin, fmt.Errorf("the client said nothing for %v", helloWithin))
-	defer cancel()
-	if err := c.awaitHello(ctx); err != nil {
-		if l.ctx.Err() != nil {
-			return nil
-		}
-		return err
-	}
-	select {
-	case l.ready <- c:
-		return nil
-	case <-l.ctx.Done():
-		return c.Close()
-	}
-}
-
-// awaitHello closes the connection if it fails.
-func (c *Conn) awaitHello(ctx context.Context) (err error) {
-	select {
-	case <-c.greeted:
-		return nil
-	case <-c.ended:
-		err = c.Err()
-	case <-ctx.Done():
-		err = errs.Cancelled(ctx)
-	}
-	select {
-	case <-c.greeted: // it may have sent messages, and ended since
-		return nil
-	default:
-	}
-	c.socket.Close()
-	return errors.Join(err, c.Close())
+	l, err := listener.Listen(path, opts.AllowUser)
+	return (*Listener)(l), err
 }
 
 // Accept waits for a client that has been admitted, and has greeted the listener.
 func (l *Listener) Accept(ctx context.Context) (*Conn, error) {
-	if l == nil || l.socket == nil {
-		return nil, errs.Missing("listener")
-	}
-	if ctx == nil {
-		return nil, errs.Missing("context")
-	}
-	select {
-	case c := <-l.ready:
-		leak.Track(c, "connection")
-		return c, nil
-	case <-l.ctx.Done():
-		return nil, errs.Closed("listener")
-	case <-ctx.Done():
-		return nil, errs.Cancelled(ctx)
-	}
+	return tracked((*listener.Listener)(l).Accept(ctx))
 }
 
 // Close stops listening, and removes the socket file. Accepted connections go on.
-func (l *Listener) Close() (err error) {
-	if l == nil || l.socket == nil {
-		return nil
-	}
-	l.once.Do(func() {
-		leak.Untrack(l)
-		l.cancel()
-		// The file goes first: while the socket is live, no other listener replaces it.
-		if now, failed := os.Lstat(l.path); l.file != nil && failed == nil && os.SameFile(now, l.file) {
-			err = os.Remove(l.path)
-		}
-		err = errors.Join(err, l.socket.Close())
-		l.tasks.Wait()
-	})
-	return err
-}
+func (l *Listener) Close() (err error) { return (*listener.Listener)(l).Close() }
 
 // Dial connects to a [Listener], and waits for its greeting. It trusts whoever listens at path, so put the
 // socket in a directory that other users cannot write to; any user can take an abstract name.
-func Dial(ctx context.Context, path string) (*Conn, error) {
-	if ctx == nil {
-		return nil, errs.Missing("context")
-	}
-	if err := checkPath(path); err != nil {
-		return nil, err
-	}
-	socket, err := new(net.Dialer).DialContext(ctx, "unix", path)
-	for errors.Is(err, syscall.EAGAIN) { // the listener's backlog is full
-		time.Sleep(retryAfter)
-		socket, err = new(net.Dialer).DialContext(ctx, "unix", path)
-	}
-	if err != nil {
-		return nil, sys.Error("connect", err)
-	}
-	c, err := NewConn(socket.(*net.UnixConn))
-	if err == nil {
-		err = c.awaitHello(ctx)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return c, nil
-}
+func Dial(ctx context.Context, path string) (*Conn, error) { return tracked(listener.Dial(ctx, path)) }

@@ -9,8 +9,8 @@ import (
 	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/leak"
-	"github.com/cugo/cugo/internal/mem"
-	"github.com/cugo/cugo/internal/sys"
+	"github.com/cugo/cugo/internal/pool"
+	"github.com/cugo/cugo/internal/share"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -38,14 +38,6 @@ func newPoolDescriptor(d wire.Descriptor) *PoolDescriptor {
 	return p
 }
 
-func describePool(fd int, origin mem.PoolOrigin) (wire.Descriptor, error) {
-	d, err := checked(wire.Descriptor{Kind: wire.KindPool, Device: origin.Device, Pool: origin.ID, Host: origin.Host, Node: origin.Node})
-	if err == nil {
-		d.FDs, err = sys.DupAll([]int{fd})
-	}
-	return d, err
-}
-
 func exportedPool(d wire.Descriptor, err error) (*PoolDescriptor, error) {
 	if err != nil {
 		return nil, err
@@ -55,15 +47,12 @@ func exportedPool(d wire.Descriptor, err error) (*PoolDescriptor, error) {
 
 // ExportPool describes a shareable pool (cuMemPoolExportToShareableHandle).
 func ExportPool(pool *memory.Pool) (*PoolDescriptor, error) {
-	p := (*mem.Pool)(pool)
+	p := enginePool(pool)
 	if err := p.Enter(); err != nil {
 		return nil, err
 	}
 	defer p.Leave()
-	if p.FD() < 0 {
-		return nil, mem.NotShareable()
-	}
-	return exportedPool(describePool(p.FD(), p.Origin()))
+	return exportedPool(describeOwn(p))
 }
 
 // NewPoolDescriptor rebuilds a descriptor from its parts. It duplicates fd, which stays the caller's.
@@ -71,7 +60,7 @@ func NewPoolDescriptor(fd int, info PoolInfo) (*PoolDescriptor, error) {
 	if !info.Pinned {
 		info.Node = -1
 	}
-	return exportedPool(describePool(fd, mem.PoolOrigin{ID: mem.PoolID(info.ID), Device: gpu.UUID(info.Device), Host: info.Pinned, Node: info.Node}))
+	return exportedPool(share.DescribePool(fd, pool.Origin{ID: pool.ID(info.ID), Device: gpu.UUID(info.Device), Host: info.Pinned, Node: info.Node}))
 }
 
 func (p *PoolDescriptor) encode() (wire.Descriptor, error) { return gpu.OrZero(p).owner.duplicate() }
@@ -97,17 +86,13 @@ func (p *PoolDescriptor) Close() error {
 	return nil
 }
 
-func importPool(d wire.Descriptor) (*mem.Pool, error) {
-	return mem.ImportPool(d.FDs[0], mem.PoolOrigin{ID: d.Pool, Device: d.Device, Host: d.Host, Node: d.Node})
-}
-
 // Import opens the pool (cuMemPoolImportFromShareableHandle). All imports of a pool in a process share
 // one handle, and each has its own Close.
 func (p *PoolDescriptor) Import() (imported *ImportedPool, err error) {
 	err = gpu.OrZero(p).owner.use(func(d wire.Descriptor) error {
-		pool, err := importPool(d)
+		opened, err := share.ImportPool(d)
 		if err == nil {
-			imported = &ImportedPool{pool: pool}
+			imported = &ImportedPool{pool: opened}
 			leak.Track(imported, "imported pool")
 		}
 		return err
@@ -118,7 +103,7 @@ func (p *PoolDescriptor) Import() (imported *ImportedPool, err error) {
 // ImportedPool is another process's pool. It opens that pool's buffers, and cannot allocate.
 type ImportedPool struct {
 	gate gpu.Gate
-	pool *mem.Pool
+	pool *pool.Pool
 }
 
 func (p *ImportedPool) enter() error {
@@ -187,7 +172,7 @@ func (p *ImportedPool) Export() (*PoolDescriptor, error) {
 		return nil, err
 	}
 	defer p.leave()
-	return exportedPool(describePool(p.pool.FD(), p.pool.SharedOrigin()))
+	return exportedPool(share.DescribePool(p.pool.FD(), p.pool.SharedOrigin()))
 }
 
 // Peers is as [memory.Pool.Peers]. An imported device pool starts with none.
@@ -205,14 +190,23 @@ func (p *ImportedPool) SetPeers(peers ...*core.Device) error {
 		return err
 	}
 	defer p.leave()
-	return p.pool.SetPeers(devices(peers))
+	return p.pool.SetPeers(retype[gpu.Device](peers))
 }
 
 // Close ends this import. Buffers that it opened stay valid.
 func (p *ImportedPool) Close() error {
 	leak.Untrack(p)
-	if p == nil || p.pool == nil || !p.gate.Shut() {
+	if p == nil || p.pool == nil || !p.gate.Close() {
 		return nil
 	}
 	return p.pool.Drop()
+}
+
+func enginePool(p *memory.Pool) *pool.Pool { return (*pool.Pool)(p) }
+
+func describeOwn(p *pool.Pool) (wire.Descriptor, error) {
+	if p.FD() < 0 {
+		return wire.Descriptor{}, pool.NotShareable()
+	}
+	return share.DescribePool(p.FD(), p.Origin())
 }

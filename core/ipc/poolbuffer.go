@@ -2,9 +2,7 @@ package ipc
 
 import (
 	"github.com/cugo/cugo/core/memory"
-	"github.com/cugo/cugo/internal/errs"
-	"github.com/cugo/cugo/internal/gpu"
-	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/share"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -23,31 +21,12 @@ func bufferDescriptor(d wire.Descriptor) BufferDescriptor {
 // ExportBuffer describes a buffer or view of a shareable pool (cuMemPoolExportPointer), or one that
 // [ImportedPool.Import] opened. The allocation must have run before the importer touches it.
 func ExportBuffer(b *memory.Buffer) (BufferDescriptor, error) {
-	d, err := export(b, describePoolBuffer)
+	d, err := export(b, share.DescribePoolBuffer)
 	return bufferDescriptor(d), err
 }
 
-func describePoolBuffer(root *gpu.Alloc, offset, size int) (wire.Descriptor, error) {
-	d := wire.Descriptor{Kind: wire.KindPoolBuffer, Offset: offset, Size: size}
-	switch backing := root.Backing().(type) {
-	case *mem.Pool:
-		data, err := backing.ExportPointer(root)
-		if err != nil {
-			return wire.Descriptor{}, err
-		}
-		d.Pool, d.Handle = backing.ID(), data
-	case *mem.PoolImport:
-		d.Pool, d.Handle = backing.Pool().SharedOrigin().ID, backing.Data()
-	default:
-		if _, empty := backing.(gpu.Nothing); !empty || root.Traits()&gpu.Imported == 0 { // an empty import has no pool
-			return wire.Descriptor{}, errs.Invalid("the buffer is not from a pool; allocate it from memory.NewPool with the option Shareable")
-		}
-	}
-	return d, nil
-}
-
 func (d BufferDescriptor) encode() (wire.Descriptor, error) {
-	return checked(wire.Descriptor{Kind: wire.KindPoolBuffer, Pool: d.Pool, Handle: d.Data, Offset: d.Offset, Size: d.Size})
+	return share.Checked(wire.Descriptor{Kind: wire.KindPoolBuffer, Pool: d.Pool, Handle: d.Data, Offset: d.Offset, Size: d.Size})
 }
 
 // MarshalBinary gives the descriptor as bytes.

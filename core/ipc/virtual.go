@@ -3,19 +3,15 @@ package ipc
 import (
 	"slices"
 
-	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/leak"
-	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/share"
 	"github.com/cugo/cugo/internal/sys"
+	"github.com/cugo/cugo/internal/vmm"
 	"github.com/cugo/cugo/internal/wire"
 )
-
-var virtualTransports = map[bindings.MemAllocationHandleType]Transport{
-	bindings.MemHandleTypePosixFileDescriptor: ViaFD, bindings.MemHandleTypeFabric: ViaFabric,
-}
 
 // ChunkLayout is where a buffer of virtual memory lies in its chunks.
 type ChunkLayout struct {
@@ -30,7 +26,7 @@ func layoutOf(d *wire.Descriptor) ChunkLayout {
 }
 
 func (l ChunkLayout) describe(kind wire.Kind, fds []int, handles [][64]byte) (wire.Descriptor, error) {
-	return checked(wire.Descriptor{Kind: kind, Device: l.Device, Sizes: slices.Clone(l.Sizes), Offset: l.Offset, Size: l.Size, FDs: fds, Handles: handles})
+	return share.Checked(wire.Descriptor{Kind: kind, Device: l.Device, Sizes: slices.Clone(l.Sizes), Offset: l.Offset, Size: l.Size, FDs: fds, Handles: handles})
 }
 
 // ImportOptions are the choices for importing virtual memory. Access comes from them alone.
@@ -44,33 +40,14 @@ type ImportOptions struct {
 	ReadOnly bool
 }
 
-func describeVirtual(kind wire.Kind, root *gpu.Alloc, offset, size int) (d wire.Descriptor, err error) {
-	var layout mem.Layout
-	if ptr := root.Ptr() + bindings.DevicePtr(offset); kind == wire.KindFD {
-		d.FDs, layout, err = mem.ExportFDs(root, ptr, size)
-	} else {
-		d.Handles, layout, err = mem.ExportFabric(root, ptr, size)
-	}
-	d.Kind, d.Device, d.Sizes, d.Offset, d.Size = kind, layout.Device, layout.Sizes, layout.Offset, layout.Size
-	return d, err
-}
-
 func exportVirtual(b *memory.Buffer, kind wire.Kind) (wire.Descriptor, error) {
 	return export(b, func(root *gpu.Alloc, offset, size int) (wire.Descriptor, error) {
-		return describeVirtual(kind, root, offset, size)
+		return share.DescribeVirtual(kind, root, offset, size)
 	})
 }
 
-func importVirtual(d wire.Descriptor, opts mem.ImportOptions) (*gpu.Alloc, error) {
-	layout := mem.Layout{Device: d.Device, Sizes: d.Sizes, Offset: d.Offset, Size: d.Size}
-	if d.Kind == wire.KindFD {
-		return mem.ImportFDs(d.FDs, layout, opts)
-	}
-	return mem.ImportFabric(d.Handles, layout, opts)
-}
-
 func (opts ImportOptions) open(d wire.Descriptor) (*memory.Buffer, error) {
-	a, err := importVirtual(d, mem.ImportOptions{Device: (*gpu.Device)(opts.Device), Peers: devices(opts.Peers), ReadOnly: opts.ReadOnly})
+	a, err := share.ImportVirtual(d, vmm.ImportOptions{Device: (*gpu.Device)(opts.Device), Peers: retype[gpu.Device](opts.Peers), ReadOnly: opts.ReadOnly})
 	return opened(a, d.Offset, d.Size, err)
 }
 

@@ -7,7 +7,7 @@ import (
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
-	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/vmm"
 )
 
 // copying enters a stream and two buffers, and calls queue if check passes. The driver copies
@@ -38,7 +38,7 @@ func copying(s *core.Stream, dst, src *gpu.Buffer, check func() (empty bool, err
 	if err := src.Alloc().UseOn(stream); err != nil {
 		return err
 	}
-	return stream.Device().Wrap("copy", queue(stream.Device().Queue(), stream.Handle()))
+	return stream.Device().Wrap("copy", queue(stream.Device().Capturable(), stream.Handle()))
 }
 
 // Copy queues a copy of src to dst on s (cuMemcpyAsync). They have the same size and do not overlap,
@@ -120,8 +120,8 @@ func Fill[T ~uint8 | ~int8 | ~uint16 | ~int16 | ~uint32 | ~int32 | ~float32](s *
 		return err
 	}
 	var err error
-	for offset, driver := 0, stream.Device().Queue(); offset < buffer.Size() && err == nil; {
-		span := mem.Span(buffer, offset)
+	for offset, driver := 0, stream.Device().Capturable(); offset < buffer.Size() && err == nil; {
+		span := vmm.Span(buffer, offset)
 		switch at, n := ptr+bindings.DevicePtr(offset), uint64(span)/size; size {
 		case 1:
 			err = driver.MemsetD8Async(at, *(*uint8)(unsafe.Pointer(&value)), n, stream.Handle())

@@ -84,7 +84,7 @@ func (g *GraphMemory) Stats() (Stats, error) {
 	if err != nil {
 		return Stats{}, err
 	}
-	d.Settle()
+	d.FlushReleases()
 	stats := new(Stats)
 	for attr, value := range map[bindings.GraphMemAttribute]*int{
 		bindings.GraphMemAttrUsedMemCurrent: &stats.Used, bindings.GraphMemAttrReservedMemCurrent: &stats.Reserved,

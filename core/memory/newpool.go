@@ -10,7 +10,7 @@ import (
 	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/leak"
-	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/pool"
 )
 
 // KeepAll, as a pool's Keep, has it give memory back only when it is trimmed.
@@ -75,7 +75,7 @@ func CurrentPool(dev *core.Device) (*Pool, error) {
 	if err != nil {
 		return nil, d.Wrap("have the current pool keep its memory", err)
 	}
-	return (*Pool)(mem.BorrowPool(d, handle)), nil
+	return (*Pool)(pool.Borrow(d, handle)), nil
 }
 
 func requirePools(d *gpu.Device) error {
@@ -180,7 +180,7 @@ func createPool(d *gpu.Device, kind bindings.MemAllocationType, location Locatio
 			return nil, errs.Errorf(core.ErrUnsupported, "device %d cannot share pools here; share memory.NewVirtual or memory.Plain memory instead", d.Ordinal())
 		}
 	}
-	created, err := mem.CreatePool(d, props)
+	created, err := pool.Create(d, props)
 	if errors.Is(err, bindings.ErrInvalidValue) {
 		return nil, errs.As(core.ErrInvalid, errs.Hint(err, "check its location (%v) and MaxSize (%d)", location, opts.MaxSize))
 	} else if err != nil {

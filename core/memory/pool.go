@@ -7,13 +7,13 @@ import (
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/internal/gpu"
-	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/pool"
 )
 
 // Pool is a [Resource] that allocates and frees in stream order, from memory that it reuses.
-type Pool mem.Pool
+type Pool pool.Pool
 
-func (p *Pool) impl() *mem.Pool { return (*mem.Pool)(p) }
+func (p *Pool) impl() *pool.Pool { return (*pool.Pool)(p) }
 
 // Stats are the bytes of a pool or of graph memory.
 type Stats struct {
@@ -43,7 +43,7 @@ func (p *Pool) Device() *core.Device { return (*core.Device)(gpu.OrZero(p.impl()
 func (p *Pool) Location() Location { return locationOf(gpu.OrZero(p.impl()).Location()) }
 
 // Shareable reports whether the pool's buffers can go to other processes.
-func (p *Pool) Shareable() bool { return gpu.OrZero(p.impl()).ID() != mem.PoolID{} }
+func (p *Pool) Shareable() bool { return gpu.OrZero(p.impl()).ID() != pool.ID{} }
 
 // Handle returns the CUmemoryPool, or 0 after Close.
 func (p *Pool) Handle() bindings.MemoryPool {
@@ -83,7 +83,7 @@ func (p *Pool) set(attr bindings.MemPoolAttribute, value uint64) error {
 // still has it.
 func (p *Pool) Stats() (Stats, error) {
 	if d := gpu.OrZero(p.impl()).Device(); d != nil {
-		d.Settle()
+		d.FlushReleases()
 	}
 	v, err := p.get(bindings.MemPoolAttrUsedMemCurrent, bindings.MemPoolAttrReservedMemCurrent, bindings.MemPoolAttrUsedMemHigh, bindings.MemPoolAttrReservedMemHigh)
 	if err != nil {

@@ -24,11 +24,11 @@ func Default(dev *core.Device) (Resource, error) {
 	if pools == 0 {
 		return Plain(), nil
 	}
-	pool, err := CurrentPool(dev)
+	current, err := CurrentPool(dev)
 	if err != nil {
 		return nil, err
 	}
-	return pool, nil
+	return current, nil
 }
 
 // Plain returns the resource of plain memory on the stream's device (cuMemAlloc). It is a hundred

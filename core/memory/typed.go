@@ -8,7 +8,7 @@ import (
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
-	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/staging"
 )
 
 // elementSize refuses a type whose bytes mean nothing to a GPU.
@@ -66,7 +66,7 @@ func Slice[T any](b *Buffer) ([]T, error) {
 	case b.Size() == 0:
 		return nil, nil
 	}
-	if err := b.record().Dep().Err(); err != nil {
+	if err := b.record().Dependency().Err(); err != nil {
 		return nil, err
 	}
 	return unsafe.Slice((*T)(gpu.Pointer(address)), b.Size()/size), nil
@@ -121,10 +121,10 @@ func transfer[T any](ctx context.Context, s *gpu.Stream, b *gpu.Buffer, elements
 		err = b.Alloc().UseOn(s)
 	}
 	if err == nil {
-		err = mem.Transfer(ctx, s, b, data, upload)
+		err = staging.Transfer(ctx, s, b, data, upload)
 	}
 	if err == nil && !upload {
-		err = b.Alloc().Dep().Err()
+		err = b.Alloc().Dependency().Err()
 	}
 	return err
 }

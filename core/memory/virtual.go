@@ -10,6 +10,7 @@ import (
 	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/mem"
+	"github.com/cugo/cugo/internal/vmm"
 )
 
 // Sharing is how virtual memory goes to another process.
@@ -61,7 +62,7 @@ func (g Grant) driver(d *gpu.Device, location bindings.MemLocation) ([]bindings.
 	if err = errors.Join(err, failed); err != nil {
 		return nil, err
 	}
-	return mem.Grants(d, location, own, devices(g.Peers), theirs)
+	return vmm.Grants(d, location, own, devices(g.Peers), theirs)
 }
 
 // VirtualOptions are the choices of [NewVirtual].
@@ -88,13 +89,13 @@ type VirtualOptions struct {
 // Virtual is the [Resource] of virtual memory (cuMemCreate, cuMemMap): physical chunks mapped into
 // a range of addresses. Its buffers can grow without a copy, and each can be shared by itself. It
 // needs no closing.
-type Virtual mem.Virtual
+type Virtual vmm.Virtual
 
-func (v *Virtual) impl() (*mem.Virtual, error) {
-	if v == nil || (*mem.Virtual)(v).Device() == nil {
+func (v *Virtual) impl() (*vmm.Virtual, error) {
+	if v == nil || (*vmm.Virtual)(v).Device() == nil {
 		return nil, errs.Missing("virtual memory resource")
 	}
-	return (*mem.Virtual)(v), nil
+	return (*vmm.Virtual)(v), nil
 }
 
 // NewVirtual checks opts against the device. Whether fabric handles work is found by allocating one
@@ -107,7 +108,7 @@ func NewVirtual(dev *core.Device, opts VirtualOptions) (*Virtual, error) {
 	if opts.Sharing == ShareAuto {
 		opts.Sharing = ShareFabric
 		v, err := NewVirtual(dev, opts)
-		if !errors.Is(err, mem.ErrNoFabric) {
+		if !errors.Is(err, vmm.ErrNoFabric) {
 			return v, err
 		}
 		opts.Sharing = ShareFD
@@ -119,7 +120,7 @@ func NewVirtual(dev *core.Device, opts VirtualOptions) (*Virtual, error) {
 	if err := opts.supported(d); err != nil {
 		return nil, err
 	}
-	v, err := mem.NewVirtual(d, cfg)
+	v, err := vmm.NewVirtual(d, cfg)
 	if err == nil && opts.Sharing == ShareFabric {
 		err = v.Probe()
 	}
@@ -129,7 +130,7 @@ func NewVirtual(dev *core.Device, opts VirtualOptions) (*Virtual, error) {
 	return (*Virtual)(v), nil
 }
 
-func (opts VirtualOptions) config(d *gpu.Device) (cfg mem.VirtualConfig, err error) {
+func (opts VirtualOptions) config(d *gpu.Device) (cfg vmm.VirtualConfig, err error) {
 	home := OnDevice((*core.Device)(d))
 	location := cmp.Or(opts.Location, home)
 	if cfg.Prop.Location, err = location.driver(); err != nil {
@@ -176,7 +177,7 @@ func (opts VirtualOptions) supported(d *gpu.Device) error {
 	}
 	if err == nil && opts.Sharing == ShareFabric {
 		if err = d.Require(bindings.DeviceAttributeHandleTypeFabricSupported, "fabric handles"); errors.Is(err, core.ErrUnsupported) {
-			err = mem.NoFabric(err)
+			err = vmm.NoFabric(err)
 		}
 	}
 	return err
@@ -184,7 +185,7 @@ func (opts VirtualOptions) supported(d *gpu.Device) error {
 
 // Sharing returns how the buffers can be shared. It is never [ShareAuto], but what that chose.
 func (v *Virtual) Sharing() Sharing {
-	have := gpu.OrZero((*mem.Virtual)(v)).Prop().RequestedHandleTypes
+	have := gpu.OrZero((*vmm.Virtual)(v)).Prop().RequestedHandleTypes
 	for sharing, handleType := range handleTypes {
 		if handleType == have {
 			return sharing
@@ -194,7 +195,7 @@ func (v *Virtual) Sharing() Sharing {
 }
 
 // Granularity returns the number of bytes that sizes are rounded up to a multiple of.
-func (v *Virtual) Granularity() int { return gpu.OrZero((*mem.Virtual)(v)).Granularity() }
+func (v *Virtual) Granularity() int { return gpu.OrZero((*vmm.Virtual)(v)).Granularity() }
 
 // Alloc maps one new chunk. The buffer has the rounded size; take a [Buffer.View] for less.
 func (v *Virtual) Alloc(s *core.Stream, size int) (*Buffer, error) {

@@ -25,12 +25,12 @@ type Page struct {
 
 	// registering is held during driver calls, so nothing that a crash needs may take it.
 	registering sync.Mutex
-	life        *gpu.Alloc // nil until registered
+	life        *gpu.Lifetime // nil until registered
 	addresses   map[*gpu.Device]bindings.DevicePtr
 
-	mu    sync.Mutex
-	lanes map[int]*Lane
-	ended error // set by Break or Close
+	mu       sync.Mutex // never held during a driver call
+	counters map[int]*Counter
+	ended    error // set by ReleaseWaiters or Close
 }
 
 // New makes a page of size bytes, and returns its fd too.
@@ -56,7 +56,7 @@ func Map(fd, size int) (*Page, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Page{data: data, lanes: map[int]*Lane{}, addresses: map[*gpu.Device]bindings.DevicePtr{}}, nil
+	return &Page{data: data, counters: map[int]*Counter{}, addresses: map[*gpu.Device]bindings.DevicePtr{}}, nil
 }
 
 // Bytes is the whole page. It is valid until Close.
@@ -67,20 +67,20 @@ func (p *Page) Word(index int) *atomic.Uint64 {
 	return (*atomic.Uint64)(unsafe.Pointer(&p.data[8*index]))
 }
 
-// Lane returns the one Lane over the counter at an index.
-func (p *Page) Lane(index int) *Lane {
+// Counter returns the one Counter over the counter at an index.
+func (p *Page) Counter(index int) *Counter {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l := p.lanes[index]
-	if l == nil {
-		l = &Lane{page: p, index: index}
-		if p.lanes[index] = l; p.ended != nil {
-			l.ended = p.ended
+	c := p.counters[index]
+	if c == nil {
+		c = &Counter{page: p, index: index}
+		if p.counters[index] = c; p.ended != nil {
+			c.ended = p.ended
 		} else {
-			l.word = p.Word(index)
+			c.word = p.Word(index)
 		}
 	}
-	return l
+	return c
 }
 
 // address returns where s finds a counter, and notes that s uses the page.
@@ -101,48 +101,48 @@ func (p *Page) address(s *gpu.Stream, index int) (bindings.DevicePtr, error) {
 			if err := d.Driver().MemHostRegister(host, Size, bindings.MemHostRegisterPortable|bindings.MemHostRegisterDeviceMap); err != nil {
 				return 0, d.Wrap("register a counter page", err)
 			}
-			p.life = new(gpu.Alloc)
-			p.life.Init(d, 0, 0, 0, gpu.FreeFunc(func() error { return p.unregister(d, host) }), nil)
+			p.life = gpu.NewLifetime(d, func() error { return p.unregister(d, host) })
 		}
 		if base, err = d.Driver().MemHostGetDevicePointer(host, 0); err != nil {
 			return 0, d.Wrap("find a counter page", err)
 		}
 		p.addresses[d] = base
 	}
-	return base + bindings.DevicePtr(8*index), p.life.UseOn(s)
+	p.life.AddStream(s)
+	return base + bindings.DevicePtr(8*index), nil
 }
 
 func (p *Page) unregister(d *gpu.Device, host uintptr) error {
 	p.detach()
-	return d.WhenQuiet(func() error {
+	return d.WhenDeviceIdle(func() error {
 		err := d.Cleanup("unregister a counter page", func() error { return d.Driver().MemHostUnregister(host) })
 		return errors.Join(err, sys.Unmap(p.data))
 	})
 }
 
-// each calls fn for every lane, and makes those made later end with err.
-func (p *Page) each(err error, fn func(*Lane)) {
+// each calls fn for every counter, and makes those made later end with err.
+func (p *Page) each(err error, fn func(*Counter)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ended == nil {
 		p.ended = err
 	}
-	for _, l := range p.lanes {
-		fn(l)
+	for _, c := range p.counters {
+		fn(c)
 	}
 }
 
-// Break lets go of every stream that waits on the page, with no driver call. What had not
+// ReleaseWaiters lets go of every stream that waits on the page, with no driver call. What had not
 // been written by the first call has err as its outcome. It reports whether another call
 // could be needed, because a peer that still runs may lower a counter again.
-func (p *Page) Break(err error) (again bool) {
-	p.each(err, func(l *Lane) { again = l.force(err) || again })
+func (p *Page) ReleaseWaiters(err error) (again bool) {
+	p.each(err, func(c *Counter) { again = c.releaseWaiters(err) || again })
 	return again
 }
 
 func (p *Page) detach() {
 	err := errs.Closed("connection")
-	p.each(err, func(l *Lane) { l.detach(err) })
+	p.each(err, func(c *Counter) { c.detach(err) })
 }
 
 // Close unmaps the page once no stream uses it. No Signal or Await may be under way. It may call

@@ -34,12 +34,12 @@ type Buffer struct {
 }
 
 // NewBuffer makes a record and its first buffer in one heap allocation.
-func NewBuffer(d *Device, ptr bindings.DevicePtr, size int, traits Traits, backing Backing, home *Stream) *Buffer {
+func NewBuffer(d *Device, ptr bindings.DevicePtr, size int, traits Traits, backing Backing, first *Stream) *Buffer {
 	both := new(struct {
 		Buffer
 		Alloc
 	})
-	both.Init(d, ptr, size, traits, backing, home)
+	both.Init(d, ptr, size, traits, backing, first)
 	both.alloc, both.Buffer.size = &both.Alloc, size
 	leak.Track(&both.Buffer, "buffer")
 	return &both.Buffer
@@ -79,7 +79,7 @@ func (b *Buffer) Size() int { return b.size }
 func (b *Buffer) Traits() Traits { return b.alloc.traits }
 
 // Valid reports whether the buffer was made by cugo and is open.
-func (b *Buffer) Valid() bool { return b != nil && b.alloc != nil && !b.gate.IsShut() }
+func (b *Buffer) Valid() bool { return b != nil && b.alloc != nil && !b.gate.IsClosed() }
 
 // Enter keeps the memory until Leave.
 func (b *Buffer) Enter() error {
@@ -146,7 +146,7 @@ func (b *Buffer) Close() error {
 // Drop drops the reference, once.
 func (b *Buffer) Drop() error {
 	leak.Untrack(b)
-	if b.gate.Shut() {
+	if b.gate.Close() {
 		return b.alloc.Release()
 	}
 	return nil

@@ -17,12 +17,12 @@ import (
 // can land in it.
 type Capture struct {
 	// life counts the graph and its executables, and knows the streams that ran them.
-	life Alloc
+	life Lifetime
 
 	mu      sync.Mutex
 	ended   bool
 	streams []*Stream // the first is where it began
-	kept    map[*Alloc]struct{}
+	kept    map[Counted]struct{}
 	unfreed []*graphAlloc
 }
 
@@ -34,11 +34,11 @@ func (d *Device) Capture(record func(*Stream) error) (graph bindings.Graph, c *C
 		return 0, nil, err
 	}
 	// Only a relaxed capture may end on another thread than it began on.
-	if err := d.strict.StreamBeginCapture(s.handle, bindings.StreamCaptureModeRelaxed); err != nil {
+	if err := d.inContext.StreamBeginCapture(s.handle, bindings.StreamCaptureModeRelaxed); err != nil {
 		return 0, nil, errors.Join(d.Wrap("begin a capture", err), s.destroy())
 	}
-	c = &Capture{streams: []*Stream{s}, kept: map[*Alloc]struct{}{}}
-	c.life.Init(d, 0, 0, 0, FreeFunc(c.letGo), nil)
+	c = &Capture{streams: []*Stream{s}, kept: map[Counted]struct{}{}}
+	c.life.Init(d, func() error { return c.life.WhenIdle(c.releaseKept) })
 	s.capture = c
 	returned := false
 	defer func() {
@@ -72,7 +72,7 @@ func (d *Device) DestroyGraph(graph bindings.Graph) error {
 }
 
 // Life counts the graph and its executables.
-func (c *Capture) Life() *Alloc { return &c.life }
+func (c *Capture) Life() *Lifetime { return &c.life }
 
 func (c *Capture) fork(from *Stream) (*Stream, error) {
 	s, err := from.dev.newStream(0)
@@ -84,7 +84,7 @@ func (c *Capture) fork(from *Stream) (*Stream, error) {
 	if err != nil {
 		return nil, errors.Join(err, s.destroy())
 	}
-	if err := s.dev.strict.StreamWaitEvent(s.handle, event, 0); err != nil {
+	if err := s.dev.inContext.StreamWaitEvent(s.handle, event, 0); err != nil {
 		return nil, errors.Join(s.dev.Wrap("fork a capture", err), s.dev.DestroyEvent(event), s.destroy())
 	}
 	c.mu.Lock()
@@ -106,7 +106,7 @@ func (c *Capture) end() (graph bindings.Graph, err error) {
 		}
 		s := c.streams[i]
 		c.mu.Unlock()
-		for s.gate.Shut(); s.gate.occupied(); {
+		for s.gate.Close(); s.gate.occupied(); {
 			runtime.Gosched()
 		}
 	}
@@ -116,11 +116,11 @@ func (c *Capture) end() (graph bindings.Graph, err error) {
 	for _, s := range c.streams[1:] {
 		err = errors.Join(err, first.follow(s))
 	}
-	graph, failed := d.strict.StreamEndCapture(first.handle)
+	graph, failed := d.inContext.StreamEndCapture(first.handle)
 	if failed != nil {
 		err = errors.Join(err, d.Wrap("end a capture", failed))
 		if status, _ := d.relaxed.StreamIsCapturing(first.handle); status != bindings.StreamCaptureStatusNone {
-			graph, _ = d.strict.StreamEndCapture(first.handle) // so that the streams can be destroyed
+			graph, _ = d.inContext.StreamEndCapture(first.handle) // so that the streams can be destroyed
 		}
 	}
 	for _, s := range c.streams {
@@ -130,7 +130,7 @@ func (c *Capture) end() (graph bindings.Graph, err error) {
 }
 
 // Keep makes the graph refer to a. The caller has a reference.
-func (c *Capture) Keep(a *Alloc) {
+func (c *Capture) Keep(a Counted) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if _, ok := c.kept[a]; !ok {
@@ -139,8 +139,8 @@ func (c *Capture) Keep(a *Alloc) {
 	}
 }
 
-// letGo runs when the graph and its executables are closed, and their work is done.
-func (c *Capture) letGo() (err error) {
+// releaseKept runs when the graph and its executables are closed, and their work is done.
+func (c *Capture) releaseKept() (err error) {
 	c.mu.Lock()
 	kept := slices.Collect(maps.Keys(c.kept))
 	for _, g := range c.unfreed {

@@ -11,7 +11,7 @@ import (
 )
 
 // Later runs a release that may call the driver, away from the calling goroutine.
-func (d *Device) Later(job func() error) { d.quick.add(job) }
+func (d *Device) Later(job func() error) { d.releases.add(job) }
 
 // busy returns those of streams that may have work left.
 func busy(streams []*Stream) (left []*Stream, err error) {
@@ -49,46 +49,48 @@ func (d *Device) WhenIdle(streams []*Stream, release func() error) error {
 	if len(streams) == 0 {
 		return errors.Join(err, release())
 	}
-	return errors.Join(err, after(streams, &d.quick, release))
+	return errors.Join(err, after(streams, &d.releases, release))
 }
 
-// quietRounds is how often a release that waits for the whole context lets newer
+// idleRounds is how often a release that waits for the whole context lets newer
 // work go first.
-const quietRounds = 8
+const idleRounds = 8
 
-// WhenQuiet runs a release for which the driver waits for every stream, such as
+// WhenDeviceIdle runs a release for which the driver waits for every stream, such as
 // cuMemFree. While it waits, the driver also holds up other threads' launches, so
 // the call is put off until no stream has work, if that moment comes.
-func (d *Device) WhenQuiet(release func() error) error { return d.whenQuiet(release, quietRounds) }
+func (d *Device) WhenDeviceIdle(release func() error) error {
+	return d.whenDeviceIdle(release, idleRounds)
+}
 
-func (d *Device) whenQuiet(release func() error, rounds int) error {
+func (d *Device) whenDeviceIdle(release func() error, rounds int) error {
 	streams, err := busy(d.allStreams())
 	if len(streams) == 0 || rounds == 0 {
 		return errors.Join(err, release())
 	}
-	return errors.Join(err, after(streams, &d.slow, func() error { return d.whenQuiet(release, rounds-1) }))
+	return errors.Join(err, after(streams, &d.blockingReleases, func() error { return d.whenDeviceIdle(release, rounds-1) }))
 }
 
 // FreeUnused frees stream-ordered memory that no stream uses.
 func (d *Device) FreeUnused(ptr bindings.DevicePtr) error {
-	return d.Cleanup("free memory", func() error { return d.relaxed.MemFreeAsync(ptr, d.house) })
+	return d.Cleanup("free memory", func() error { return d.relaxed.MemFreeAsync(ptr, d.freeStream) })
 }
 
-// settleFor bounds how long a statistic, a trim or a failed allocation waits for
+// flushFor bounds how long a statistic, a trim or a failed allocation waits for
 // releases that are under way.
-const settleFor = 250 * time.Millisecond
+const flushFor = 250 * time.Millisecond
 
-// Settle finishes the releases that the GPU no longer holds up.
-func (d *Device) Settle() {
-	ctx, cancel := context.WithTimeout(context.Background(), settleFor)
+// FlushReleases finishes the releases that the GPU no longer holds up.
+func (d *Device) FlushReleases() {
+	ctx, cancel := context.WithTimeout(context.Background(), flushFor)
 	defer cancel()
-	_ = d.settle(ctx) // what is left shows as still in use
+	_ = d.flushReleases(ctx) // what is left shows as still in use
 }
 
-func (d *Device) settle(ctx context.Context) error {
+func (d *Device) flushReleases(ctx context.Context) error {
 	for worked := true; worked; {
 		worked = d.poller.pass()
-		for _, w := range []*worker{&d.quick, &d.slow} {
+		for _, w := range []*worker{&d.releases, &d.blockingReleases} {
 			if done := w.flushed(); done != nil {
 				worked = true
 				select {
@@ -105,13 +107,13 @@ func (d *Device) settle(ctx context.Context) error {
 	return nil
 }
 
-// Reclaim is Settle that also gives peers a moment to unmap closed buffers, and
+// Reclaim is FlushReleases that also gives peers a moment to unmap closed buffers, and
 // lets the driver see the frees as complete.
 func (d *Device) Reclaim() error {
-	for start := time.Now(); d.returning.Load() > 0 && time.Since(start) < settleFor; {
-		Nap(time.Since(start))
+	for start := time.Now(); d.recalled.Load() > 0 && time.Since(start) < flushFor; {
+		Backoff(time.Since(start))
 	}
-	d.Settle()
+	d.FlushReleases()
 	return d.observeFrees(context.Background())
 }
 
@@ -125,7 +127,7 @@ func (d *Device) Sync(ctx context.Context) error {
 		if err := s.Drain(ctx); err != nil {
 			return err
 		}
-		broken = errors.Join(broken, s.takeBroken())
+		broken = errors.Join(broken, s.takeIncomplete())
 	}
-	return errors.Join(broken, d.settle(ctx), d.observeFrees(ctx))
+	return errors.Join(broken, d.flushReleases(ctx), d.observeFrees(ctx))
 }

@@ -21,18 +21,19 @@ type Device struct {
 	uuid    UUID
 	name    string
 
-	bare    bindings.Driver // no context: for calls that take theirs from a stream
-	strict  bindings.Driver // in the context: for work that a capture records
-	relaxed bindings.Driver // in the context, and harmless to any capture
-	ordered bindings.Driver // bare, and harmless to any capture
+	// The driver, in the four ways that it is called. A relaxed call breaks nobody's capture.
+	noContext        bindings.Driver // for calls that take their context from a stream or an event
+	inContext        bindings.Driver // for work that a capture records
+	relaxed          bindings.Driver // in the context
+	relaxedNoContext bindings.Driver
 
 	ownStreams
 
-	lost      atomic.Pointer[error]
-	returning atomic.Int32 // closed allocations that wait for a peer to unmap them
-	poller    poller
-	quick     worker // releases that return at once
-	slow      worker // releases that wait for the whole context
+	lost             atomic.Pointer[error]
+	recalled         atomic.Int32 // closed objects that wait for another process to unmap them
+	poller           poller
+	releases         worker // those that return at once
+	blockingReleases worker // those for which the driver waits for every stream
 
 	graphs sync.Mutex // see ChangeGraphs
 
@@ -44,7 +45,7 @@ type Device struct {
 }
 
 func newDevice(driver bindings.Driver, version, ordinal int) (*Device, error) {
-	d := &Device{ordinal: ordinal, version: version, bare: driver, streams: map[*Stream]struct{}{}, onLost: map[any]func(error){}}
+	d := &Device{ordinal: ordinal, version: version, noContext: driver, streams: map[*Stream]struct{}{}, onLost: map[any]func(error){}}
 	var err error
 	if d.handle, d.uuid, err = identify(driver, ordinal); err != nil {
 		return nil, err
@@ -55,8 +56,8 @@ func newDevice(driver bindings.Driver, version, ordinal int) (*Device, error) {
 	if d.context, err = driver.Relaxed().DevicePrimaryCtxRetain(d.handle); err != nil {
 		return nil, Wrap("make a device's context", err)
 	}
-	d.strict = driver.In(d.context)
-	d.relaxed, d.ordered = d.strict.Relaxed(), driver.Relaxed()
+	d.inContext = driver.In(d.context)
+	d.relaxed, d.relaxedNoContext = d.inContext.Relaxed(), driver.Relaxed()
 	if err = d.makeOwnStreams(); err != nil {
 		return nil, errors.Join(err, Wrap("release a context", driver.DevicePrimaryCtxRelease(d.handle)))
 	}
@@ -100,12 +101,12 @@ func (d *Device) Version() int { return d.version }
 // Driver makes calls in the device's context that break nobody's capture.
 func (d *Device) Driver() bindings.Driver { return d.relaxed }
 
-// Queue makes calls that queue work on a stream, and that a capture records.
-func (d *Device) Queue() bindings.Driver { return d.strict }
+// Capturable makes calls that queue work on a stream, and that a capture records.
+func (d *Device) Capturable() bindings.Driver { return d.inContext }
 
 // Attribute reads a device attribute.
 func (d *Device) Attribute(attr bindings.DeviceAttribute) (int, error) {
-	v, err := d.bare.DeviceGetAttribute(attr, d.handle)
+	v, err := d.noContext.DeviceGetAttribute(attr, d.handle)
 	if err != nil {
 		return 0, d.Wrap("read "+attr.String(), err)
 	}
@@ -139,7 +140,7 @@ func (d *Device) Lost() error {
 
 // Probe asks the driver whether the context is lost. The question itself may fail too.
 func (d *Device) Probe() error {
-	_, err := d.ready("check the context", d.relaxed.StreamQuery(d.house))
+	_, err := d.ready("check the context", d.relaxed.StreamQuery(d.freeStream))
 	return cmp.Or(d.Lost(), err)
 }
 
@@ -201,6 +202,6 @@ func (d *Device) CanAccess(peer *Device) (bool, error) {
 	if err := errors.Join(d.Check(), peer.Check()); err != nil || d == peer {
 		return err == nil, err
 	}
-	can, err := d.bare.DeviceCanAccessPeer(d.handle, peer.handle)
+	can, err := d.noContext.DeviceCanAccessPeer(d.handle, peer.handle)
 	return can != 0, d.Wrap("ask for peer access", err)
 }

@@ -17,13 +17,13 @@ type Event struct {
 	handle bindings.Event
 	timing bool
 	last   atomic.Pointer[recording] // nil before the first Record
-	home   atomic.Pointer[Stream]    // the first plain stream that it was recorded on
+	stream atomic.Pointer[Stream]    // the first plain stream that it was recorded on
 }
 
 // recording is what an event knows of the stream that it was recorded on.
 type recording struct {
 	capture *Capture
-	deps    *[]Dep
+	deps    *[]Dependency
 }
 
 var plainRecording recording
@@ -52,7 +52,7 @@ func (e *Event) Device() *Device { return e.dev }
 
 // Handle is zero after Close.
 func (e *Event) Handle() bindings.Event {
-	if e.gate.IsShut() {
+	if e.gate.IsClosed() {
 		return 0
 	}
 	return e.handle
@@ -82,13 +82,13 @@ func (e *Event) leave() {
 
 func (e *Event) dispose() error {
 	destroy := func() error { return e.dev.DestroyEvent(e.handle) }
-	home := e.home.Load()
-	if home == nil || !home.gate.hasLoner() {
+	s := e.stream.Load()
+	if s == nil || !s.gate.isRecording() {
 		return destroy()
 	}
 	// That may be a Record which found the event open.
 	e.dev.poller.add(e, &watch{
-		poll: func() (bool, error) { return !home.gate.hasLoner(), nil },
+		poll: func() (bool, error) { return !s.gate.isRecording(), nil },
 		done: func(error) { e.dev.Later(destroy) },
 	})
 	return nil
@@ -96,7 +96,7 @@ func (e *Event) dispose() error {
 
 // Close gives the event back. Waits that are queued or under way still end.
 func (e *Event) Close() error {
-	if e == nil || e.dev == nil || !e.gate.Shut() {
+	if e == nil || e.dev == nil || !e.gate.Close() {
 		return nil
 	}
 	return e.dispose()
@@ -104,18 +104,18 @@ func (e *Event) Close() error {
 
 // Record moves the event to the end of s.
 //
-// Two gates would cost a quarter of the driver's own time. So on its home stream, the event is kept by
-// that stream's gate alone: either Record sees the event shut, or dispose sees Record inside.
+// Two gates would cost a quarter of the driver's own time. So on its first stream, the event is kept by
+// that stream's gate alone: either Record sees the event closed, or dispose sees Record inside.
 func (e *Event) Record(s *Stream) error {
-	if e == nil || s == nil || e.home.Load() != s || !s.gate.enterAlone() {
+	if e == nil || s == nil || e.stream.Load() != s || !s.gate.enterToRecord() {
 		return e.record(s)
 	}
-	plain := !e.gate.IsShut() && e.last.Load() == &plainRecording && s.deps.Load() == nil && e.dev.lost.Load() == nil
+	plain := !e.gate.IsClosed() && e.last.Load() == &plainRecording && s.deps.Load() == nil && e.dev.lost.Load() == nil
 	var status error
 	if plain {
-		status = e.dev.bare.EventRecord(e.handle, s.handle)
+		status = e.dev.noContext.EventRecord(e.handle, s.handle)
 	}
-	if s.gate.leaveAlone() {
+	if s.gate.leaveRecord() {
 		s.dev.Later(s.dispose)
 	}
 	switch {
@@ -139,15 +139,15 @@ func (e *Event) record(s *Stream) error {
 	if s.dev != e.dev {
 		return errs.Errorf(errs.ErrWrongDevice, "an event of device %d cannot be recorded on a stream of device %d", e.dev.ordinal, s.dev.ordinal)
 	}
-	driver := &e.dev.bare
+	driver := &e.dev.noContext
 	if s.foreign {
-		driver = &e.dev.strict // a default stream is that of the current context
+		driver = &e.dev.inContext // a default stream is that of the current context
 	}
 	if err := driver.EventRecord(e.handle, s.handle); err != nil {
 		return e.dev.Wrap("record an event", err)
 	}
-	if s.capture == nil && !s.foreign && e.home.Load() == nil {
-		e.home.CompareAndSwap(nil, s)
+	if s.capture == nil && !s.foreign && e.stream.Load() == nil {
+		e.stream.CompareAndSwap(nil, s)
 	}
 	now := recording{s.capture, s.deps.Load()}
 	if last := e.last.Load(); last == nil || *last != now {
@@ -177,7 +177,7 @@ func (s *Stream) WaitEvent(e *Event) error {
 	if last.capture != s.capture {
 		return errCrossesCapture()
 	}
-	if err := s.dev.strict.StreamWaitEvent(s.handle, e.handle, 0); err != nil {
+	if err := s.dev.inContext.StreamWaitEvent(s.handle, e.handle, 0); err != nil {
 		return s.dev.Wrap("wait for an event", err)
 	}
 	s.inherit(last.deps)
@@ -199,7 +199,7 @@ func (e *Event) enterLive() error {
 func (e *Event) query() (bool, error) {
 	done, err := e.dev.ready("query an event", e.dev.relaxed.EventQuery(e.handle))
 	if last := e.last.Load(); done && last != nil {
-		err = firstBroken(last.deps)
+		err = firstIncomplete(last.deps)
 	}
 	return done && err == nil, err
 }
@@ -254,7 +254,7 @@ func (e *Event) Since(start *Event) (time.Duration, error) {
 		return 0, errs.Errorf(errs.ErrWrongDevice, "events of devices %d and %d have no common clock", start.dev.ordinal, e.dev.ordinal)
 	}
 	elapsed := e.dev.relaxed.EventElapsedTime
-	if !e.dev.bare.Has("cuEventElapsedTime_v2") {
+	if !e.dev.noContext.Has("cuEventElapsedTime_v2") {
 		elapsed = e.dev.relaxed.EventElapsedTimeV1
 	}
 	ms, err := elapsed(start.handle, e.handle)

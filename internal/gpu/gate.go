@@ -5,20 +5,20 @@ import (
 	"time"
 )
 
-// Gate lets Close race with use. Calls enter it for as long as they hold a
-// handle; whoever leaves a shut gate last disposes of the handle.
+// Gate counts the calls that are using a handle, so that Close may race with them. Once it is
+// closed no call enters, and whoever leaves last disposes of the handle.
 type Gate struct{ state atomic.Int32 }
 
 const (
-	shut  = 1 << 30
-	alone = 1 << 29
+	gateClosed    = 1 << 30
+	gateRecording = 1 << 29
 )
 
 // Enter reports whether the gate is open. If so, Leave must follow.
 func (g *Gate) Enter() bool {
 	for {
 		state := g.state.Load()
-		if state&shut != 0 {
+		if state&gateClosed != 0 {
 			return false
 		}
 		if g.state.CompareAndSwap(state, state+1) {
@@ -27,11 +27,11 @@ func (g *Gate) Enter() bool {
 	}
 }
 
-// join is an Enter that also works on a shut gate, for as long as somebody inside keeps the handle valid.
+// join is an Enter that also works on a closed gate, for as long as somebody inside keeps the handle valid.
 func (g *Gate) join() bool {
 	for {
 		state := g.state.Load()
-		if state == shut {
+		if state == gateClosed {
 			return false
 		}
 		if g.state.CompareAndSwap(state, state+1) {
@@ -40,38 +40,38 @@ func (g *Gate) join() bool {
 	}
 }
 
-// enterAlone is an Enter that fails unless the gate is empty, and that others can see through
-// hasLoner. They may still enter.
-func (g *Gate) enterAlone() bool { return g.state.CompareAndSwap(0, alone) }
+// enterToRecord is an Enter for Event.Record, which others can see through isRecording. It fails unless
+// the gate is open and empty. Others may still enter.
+func (g *Gate) enterToRecord() bool { return g.state.CompareAndSwap(0, gateRecording) }
 
-func (g *Gate) leaveAlone() (last bool) { return g.state.Add(-alone) == shut }
+func (g *Gate) leaveRecord() (last bool) { return g.state.Add(-gateRecording) == gateClosed }
 
-func (g *Gate) hasLoner() bool { return g.state.Load()&alone != 0 }
+func (g *Gate) isRecording() bool { return g.state.Load()&gateRecording != 0 }
 
 // Hold enters once more, for a caller that is inside already.
 func (g *Gate) Hold() { g.state.Add(1) }
 
 // Leave reports whether the caller must dispose of the object.
-func (g *Gate) Leave() (last bool) { return g.state.Add(-1) == shut }
+func (g *Gate) Leave() (last bool) { return g.state.Add(-1) == gateClosed }
 
-// Shut reports whether the caller must dispose of the object: it is the first to
-// shut the gate, and nobody is inside.
-func (g *Gate) Shut() (last bool) { return g.state.Or(shut) == 0 }
+// Close reports whether the caller must dispose of the object: it is the first to
+// close the gate, and nobody is inside.
+func (g *Gate) Close() (last bool) { return g.state.Or(gateClosed) == 0 }
 
-// ShutAndWait is Shut that waits for those inside, so that the caller disposes of the object
-// unless the gate was shut already. Calls to it must not overlap.
-func (g *Gate) ShutAndWait() (last bool) {
+// CloseAndWait is Close that waits for those inside, so that the caller disposes of the object
+// unless the gate was closed already. Calls to it must not overlap.
+func (g *Gate) CloseAndWait() (last bool) {
 	if !g.Enter() {
 		return false
 	}
-	g.Shut()
-	for start := time.Now(); !g.state.CompareAndSwap(shut+1, shut); {
-		Nap(time.Since(start))
+	g.Close()
+	for start := time.Now(); !g.state.CompareAndSwap(gateClosed+1, gateClosed); {
+		Backoff(time.Since(start))
 	}
 	return true
 }
 
-// IsShut reports whether Shut has been called.
-func (g *Gate) IsShut() bool { return g.state.Load()&shut != 0 }
+// IsClosed reports whether Close has been called.
+func (g *Gate) IsClosed() bool { return g.state.Load()&gateClosed != 0 }
 
-func (g *Gate) occupied() bool { return g.state.Load()&^shut != 0 }
+func (g *Gate) occupied() bool { return g.state.Load()&^gateClosed != 0 }

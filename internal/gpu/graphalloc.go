@@ -21,7 +21,7 @@ type graphAlloc struct {
 // NewBuffer wraps memory whose allocation was just recorded on s.
 func (c *Capture) NewBuffer(s *Stream, ptr bindings.DevicePtr, size int) *Buffer {
 	g := &graphAlloc{capture: c, users: []*Stream{s}, open: true}
-	b := NewBuffer(s.dev, ptr, size, guarded, g, nil)
+	b := NewBuffer(s.dev, ptr, size, captured, g, nil)
 	g.alloc = b.alloc
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -60,7 +60,7 @@ func (g *graphAlloc) Free(a *Alloc) (err error) {
 			return err // each launch's memory is then freed before the next
 		}
 	}
-	if err := a.dev.strict.MemFreeAsync(a.ptr, s.handle); err != nil {
+	if err := a.dev.inContext.MemFreeAsync(a.ptr, s.handle); err != nil {
 		return a.dev.Wrap("record a free", err)
 	}
 	c.unfreed = slices.DeleteFunc(c.unfreed, func(other *graphAlloc) bool { return other == g })
@@ -80,9 +80,9 @@ func (g *graphAlloc) freeLive() error {
 	if len(streams) == 0 {
 		g.live = false
 		a.ForgetStreams()
-		return errors.Join(err, a.dev.FreeUnused(a.ptr), a.dev.sweep())
+		return errors.Join(err, a.dev.FreeUnused(a.ptr), a.dev.releasePoolMemory())
 	}
-	return errors.Join(err, after(streams, &a.dev.quick, func() error {
+	return errors.Join(err, after(streams, &a.dev.releases, func() error {
 		g.capture.mu.Lock()
 		defer g.capture.mu.Unlock()
 		return g.freeLive()

@@ -39,10 +39,10 @@ func TestGateHasOneLastLeaver(t *testing.T) {
 	require.True(t, g.Enter())
 	g.Hold()
 	assert.False(t, g.Leave())
-	assert.False(t, g.Shut())
+	assert.False(t, g.Close())
 	assert.False(t, g.Enter())
 	assert.True(t, g.Leave())
-	assert.False(t, g.Shut())
+	assert.False(t, g.Close())
 
 	for range rounds {
 		var g Gate
@@ -59,7 +59,7 @@ func TestGateHasOneLastLeaver(t *testing.T) {
 			}
 		}
 		shut := func() {
-			if runtime.Gosched(); g.Shut() {
+			if runtime.Gosched(); g.Close() {
 				m.frees++
 			}
 		}
@@ -87,7 +87,7 @@ func TestBufferIsFreedOnceAfterEveryUse(t *testing.T) {
 		}
 		closing := func() { _ = b.Close() }
 		together(use, use, closing, use, closing)
-		require.NoError(t, d.settle(t.Context()))
+		require.NoError(t, d.flushReleases(t.Context()))
 		require.Equal(t, 1, m.frees)
 		require.ErrorIs(t, b.Enter(), errs.ErrClosed)
 	}
@@ -121,17 +121,17 @@ func TestPinsOutlastTheOwner(t *testing.T) {
 	d := new(Device)
 	b := NewBuffer(d, 0x1000, 64, 0, &m, nil)
 	early, slow, quick := new(pin), new(pin), new(pin)
-	quick.answer = func() error { return b.alloc.Unpin(quick) }
+	quick.answer = func() error { return b.alloc.RemoveImporter(quick) }
 	for _, p := range []*pin{early, slow, quick} {
-		b.alloc.Pin(p)
+		b.alloc.AddImporter(p)
 	}
-	require.NoError(t, errors.Join(b.alloc.Unpin(early), b.Close()))
+	require.NoError(t, errors.Join(b.alloc.RemoveImporter(early), b.Close()))
 	assert.Equal(t, []int32{0, 1, 1}, []int32{early.recalls.Load(), slow.recalls.Load(), quick.recalls.Load()})
 	assert.Zero(t, m.frees)
-	assert.EqualValues(t, 1, d.returning.Load())
-	require.NoError(t, b.alloc.Unpin(slow))
+	assert.EqualValues(t, 1, d.recalled.Load())
+	require.NoError(t, b.alloc.RemoveImporter(slow))
 	assert.Equal(t, 1, m.frees)
-	assert.Zero(t, d.returning.Load())
+	assert.Zero(t, d.recalled.Load())
 }
 
 func TestUnpinRacesWithClose(t *testing.T) {
@@ -142,17 +142,17 @@ func TestUnpinRacesWithClose(t *testing.T) {
 		jobs := []func(){func() { _ = b.Close() }}
 		for range 3 {
 			p := new(pin)
-			b.alloc.Pin(p)
+			b.alloc.AddImporter(p)
 			jobs = append(jobs, func() {
 				if m.frees != 0 {
 					t.Error("freed while pinned")
 				}
-				_ = b.alloc.Unpin(p)
+				_ = b.alloc.RemoveImporter(p)
 			})
 		}
 		together(jobs...)
 		require.Equal(t, 1, m.frees)
-		require.Zero(t, d.returning.Load())
+		require.Zero(t, d.recalled.Load())
 	}
 }
 
@@ -165,8 +165,8 @@ func TestAllocRemembersItsStreams(t *testing.T) {
 	require.NoError(t, errors.Join(a.UseOn(busy), a.UseOn(done), a.UseOn(busy)))
 	assert.Nil(t, a.SoleStream())
 	assert.Len(t, a.Streams(), 3)
-	busy.gate.Shut()
-	done.gate.Shut()
+	busy.gate.Close()
+	done.gate.Close()
 	require.NoError(t, a.UseOn(late))
 	assert.True(t, slices.Equal([]*Stream{home, busy, late}, a.Streams()), "only a stream that is closed and drained is forgotten")
 }
@@ -179,10 +179,10 @@ func TestExportIsMadeOnceItSucceeds(t *testing.T) {
 		}
 		return calls, nil
 	}
-	_, err := Exported(a, export)
+	_, err := CachedExport(a, export)
 	require.ErrorIs(t, err, io.EOF)
 	for range 2 {
-		v, err := Exported(a, export)
+		v, err := CachedExport(a, export)
 		require.NoError(t, err)
 		assert.Equal(t, 2, v)
 	}
@@ -193,7 +193,7 @@ func TestEventOutlivesARecordOnItsHomeStream(t *testing.T) {
 	s := &Stream{dev: d}
 	open := func() *Event {
 		e := &Event{dev: d}
-		e.home.Store(s)
+		e.stream.Store(s)
 		return e
 	}
 	require.ErrorIs(t, open().Close(), bindings.ErrNoDriver)
@@ -202,11 +202,11 @@ func TestEventOutlivesARecordOnItsHomeStream(t *testing.T) {
 	errs.SetWarningHandler(func(err error) { destroyed <- err })
 	defer errs.SetWarningHandler(nil)
 	e := open()
-	require.True(t, s.gate.enterAlone())
+	require.True(t, s.gate.enterToRecord())
 	require.NoError(t, e.Close())
-	require.NoError(t, d.settle(t.Context()))
+	require.NoError(t, d.flushReleases(t.Context()))
 	require.Empty(t, destroyed)
-	require.False(t, s.gate.leaveAlone())
+	require.False(t, s.gate.leaveRecord())
 	require.ErrorIs(t, <-destroyed, bindings.ErrNoDriver)
 	require.ErrorIs(t, e.Record(s), errs.ErrClosed)
 	require.False(t, s.gate.occupied())

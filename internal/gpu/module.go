@@ -9,34 +9,33 @@ import (
 // Module is loaded code. Graphs and buffers over its variables keep it loaded.
 type Module struct {
 	gate   Gate
-	life   Alloc
+	life   Lifetime
 	handle bindings.Module
 }
 
 // AdoptModule takes over a loaded module.
 func (d *Device) AdoptModule(handle bindings.Module) *Module {
 	m := &Module{handle: handle}
-	m.life.Init(d, 0, 0, 0, m, nil)
+	m.life.Init(d, m.unload)
 	leak.Track(m, "module")
 	return m
 }
 
-// Free implements Backing.
-func (m *Module) Free(*Alloc) error {
+func (m *Module) unload() error {
 	d := m.life.dev
-	return d.WhenQuiet(func() error {
+	return d.WhenDeviceIdle(func() error {
 		return d.Cleanup("unload a module", func() error { return d.relaxed.ModuleUnload(m.handle) })
 	})
 }
 
 // Life counts what keeps the module loaded.
-func (m *Module) Life() *Alloc { return &m.life }
+func (m *Module) Life() *Lifetime { return &m.life }
 
 // Handle is valid between Enter and Leave.
 func (m *Module) Handle() bindings.Module { return m.handle }
 
 // IsClosed reports whether Close has been called.
-func (m *Module) IsClosed() bool { return m.gate.IsShut() }
+func (m *Module) IsClosed() bool { return m.gate.IsClosed() }
 
 // Enter keeps the module loaded until Leave.
 func (m *Module) Enter() error {
@@ -62,7 +61,7 @@ func (m *Module) Close() error {
 		return nil
 	}
 	leak.Untrack(m)
-	if m.gate.Shut() {
+	if m.gate.Close() {
 		return m.life.Release()
 	}
 	return nil

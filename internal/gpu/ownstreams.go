@@ -16,24 +16,24 @@ const greenStreamsSince = 12050
 // ownStreams are those that cugo uses for itself. Making a green context waits for every stream, and
 // so does making some streams. So all are made when the device opens, before one can wait for a peer.
 type ownStreams struct {
-	house   bindings.Stream // always idle; it takes the frees of memory that no stream uses any more
-	copying [CopyStreams]bindings.Stream
-	unseen  bindings.Stream
-	noGreen error // why unseen is an ordinary stream
+	freeStream  bindings.Stream // always idle; it takes the frees of memory that no stream uses any more
+	copyStreams [CopyStreams]bindings.Stream
+	greenStream bindings.Stream // see GreenStream
+	noGreen     error           // why greenStream is an ordinary stream
 }
 
 func (d *Device) makeOwnStreams() error {
-	all := []*bindings.Stream{&d.house}
-	for i := range d.copying {
-		all = append(all, &d.copying[i])
+	all := []*bindings.Stream{&d.freeStream}
+	for i := range d.copyStreams {
+		all = append(all, &d.copyStreams[i])
 	}
 	if err := d.makeStreams(all); err != nil {
 		return err
 	}
-	if d.unseen, d.noGreen = d.newGreenStream(); d.noGreen == nil {
+	if d.greenStream, d.noGreen = d.newGreenStream(); d.noGreen == nil {
 		return nil
 	}
-	return d.makeStreams(append(all, &d.unseen))
+	return d.makeStreams(append(all, &d.greenStream))
 }
 
 // makeStreams fills in those that are zero. If it fails, it destroys them all.
@@ -79,13 +79,13 @@ func (d *Device) newGreenStream() (bindings.Stream, error) {
 }
 
 // CopyStream is one of the device's CopyStreams.
-func (d *Device) CopyStream(i int) bindings.Stream { return d.copying[i] }
+func (d *Device) CopyStream(i int) bindings.Stream { return d.copyStreams[i] }
 
-// UnseenStream is one whose frees cuCtxSynchronize leaves pending, because it is in a green context.
+// GreenStream is one whose frees cuCtxSynchronize leaves pending, because it is in a green context.
 // Where there is none it is an ordinary stream, with a warning unless the driver lacks the feature.
-func (d *Device) UnseenStream() bindings.Stream {
+func (d *Device) GreenStream() bindings.Stream {
 	if d.noGreen != nil && !errors.Is(d.noGreen, errs.ErrUnsupported) {
 		go errs.Warn(errs.Hint(d.noGreen, "closing an imported pool's buffers is not safe beside another thread's cudaDeviceSynchronize"))
 	}
-	return d.unseen
+	return d.greenStream
 }

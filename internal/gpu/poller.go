@@ -17,9 +17,9 @@ import (
 // callbacks stop after a fault. So waits are queries: a short spin by the
 // waiter, and then one goroutine a device for everybody.
 const (
-	spinFor  = 200 * time.Microsecond
-	shortNap = 10 * time.Microsecond
-	longNap  = time.Millisecond
+	spinFor    = 200 * time.Microsecond
+	minBackoff = 10 * time.Microsecond
+	maxBackoff = time.Millisecond
 )
 
 // A watch is a condition on the GPU, and what to do when it holds.
@@ -28,24 +28,24 @@ type watch struct {
 	// done runs once, on the poller, and must not block. Its error is poll's, or
 	// errAbandoned.
 	done func(error)
-	// patient watches guard memory. They outlast a failed query, unless the
-	// context is lost.
-	patient   bool
-	warned    bool // of such a query
-	abandoned atomic.Bool
+	// guardsMemory keeps the watch after a failed query, unless the context is lost, because
+	// done frees what the GPU may still be using.
+	guardsMemory bool
+	warned       bool // of such a query
+	abandoned    atomic.Bool
 }
 
 var errAbandoned = errors.New("wait abandoned")
 
 // poller polls watches. Those of one key finish in order, so only the oldest is asked.
 type poller struct {
-	mu      sync.Mutex
-	queues  map[any][]*watch
-	running bool
-	stirred atomic.Bool // a watch was added
-	sweep   atomic.Bool // a watch was abandoned
-	passing sync.Mutex
-	keys    []any // pass's own, kept to spare an allocation
+	mu           sync.Mutex
+	queues       map[any][]*watch
+	running      bool
+	added        atomic.Bool // a watch was added
+	hasAbandoned atomic.Bool // a watch was abandoned
+	passing      sync.Mutex
+	keys         []any // pass's own, kept to spare an allocation
 }
 
 func (p *poller) add(key any, w *watch) {
@@ -55,7 +55,7 @@ func (p *poller) add(key any, w *watch) {
 		p.queues = map[any][]*watch{}
 	}
 	p.queues[key] = append(p.queues[key], w)
-	p.stirred.Store(true)
+	p.added.Store(true)
 	if !p.running {
 		p.running = true
 		go p.run()
@@ -65,7 +65,7 @@ func (p *poller) add(key any, w *watch) {
 func (p *poller) run() {
 	active := time.Now()
 	for {
-		if progress := p.pass(); p.stirred.Swap(false) || progress {
+		if progress := p.pass(); p.added.Swap(false) || progress {
 			active = time.Now()
 		}
 		p.mu.Lock()
@@ -75,27 +75,27 @@ func (p *poller) run() {
 			return
 		}
 		p.mu.Unlock()
-		Nap(time.Since(active))
+		Backoff(time.Since(active))
 	}
 }
 
-// Nap sleeps between two polls of something that has taken this long so far.
-func Nap(waited time.Duration) {
-	nap := min(max(waited/8, shortNap), longNap)
-	if nap == longNap {
-		time.Sleep(nap)
+// Backoff sleeps between two polls of something that has taken this long so far.
+func Backoff(waited time.Duration) {
+	pause := min(max(waited/8, minBackoff), maxBackoff)
+	if pause == maxBackoff {
+		time.Sleep(pause)
 		return
 	}
 	// An idle Go scheduler rounds its timers up to a millisecond.
 	runtime.Gosched()
-	sys.Nanosleep(nap)
+	sys.Nanosleep(pause)
 }
 
 // pass finishes every watch whose condition holds.
 func (p *poller) pass() (progress bool) {
 	p.passing.Lock()
 	defer p.passing.Unlock()
-	if p.sweep.Swap(false) {
+	if p.hasAbandoned.Swap(false) {
 		p.dropAbandoned()
 	}
 	p.mu.Lock()
@@ -108,7 +108,7 @@ func (p *poller) pass() (progress bool) {
 	for _, key := range p.keys {
 		for w := p.head(key, false); w != nil; w = p.head(key, true) {
 			ok, err := w.poll()
-			if !ok && (err == nil || w.patient && !errors.Is(err, errs.ErrContextLost)) {
+			if !ok && (err == nil || w.guardsMemory && !errors.Is(err, errs.ErrContextLost)) {
 				if err != nil && !w.warned {
 					w.warned = true
 					go errs.Warn(errs.Hint(err, "what waits for it is kept until a query succeeds"))
@@ -164,7 +164,7 @@ func (p *poller) await(ctx context.Context, w *watch, outcome <-chan error) erro
 		return err
 	case <-ctx.Done():
 		w.abandoned.Store(true)
-		p.sweep.Store(true)
+		p.hasAbandoned.Store(true)
 		return errs.Cancelled(ctx)
 	}
 }

@@ -46,7 +46,7 @@ func TestOnlyALostContextEndsAPatientWatch(t *testing.T) {
 	for patient, want := range map[bool]error{false: io.EOF, true: errs.ErrContextLost} {
 		var p poller
 		failures, outcome := []error{io.EOF, io.EOF, errs.ErrContextLost}, make(chan error, 1)
-		p.add(0, &watch{patient: patient, done: func(err error) { outcome <- err }, poll: func() (_ bool, err error) {
+		p.add(0, &watch{guardsMemory: patient, done: func(err error) { outcome <- err }, poll: func() (_ bool, err error) {
 			err, failures = failures[0], failures[1:]
 			return false, err
 		}})

@@ -45,7 +45,7 @@ func (s *Stream) recordNew() (bindings.Event, error) {
 	if err != nil {
 		return 0, s.dev.Wrap("make an event", err)
 	}
-	if err := s.dev.strict.EventRecord(event, s.handle); err != nil {
+	if err := s.dev.inContext.EventRecord(event, s.handle); err != nil {
 		return 0, errors.Join(s.dev.Wrap("record an event", err), s.dev.DestroyEvent(event))
 	}
 	return event, nil
@@ -70,7 +70,7 @@ func (s *Stream) fence(w *watch) error {
 	d, done := s.dev, w.done
 	w.poll = func() (bool, error) {
 		ready, err := d.ready("wait for a stream", d.relaxed.EventQuery(event))
-		if ready && w.patient { // so that the driver sees the frees before it
+		if ready && w.guardsMemory { // so that the driver sees the frees before it
 			return d.ready("wait for a stream", d.relaxed.EventSynchronize(event))
 		}
 		return ready, err
@@ -101,7 +101,7 @@ func (s *Stream) after(arrive func()) error {
 		return nil
 	}
 	defer s.Leave()
-	w := &watch{patient: true, done: func(error) { arrive() }}
+	w := &watch{guardsMemory: true, done: func(error) { arrive() }}
 	err := s.fence(w)
 	if err != nil {
 		w.poll = s.Idle
@@ -161,7 +161,7 @@ func (s *Stream) Sync(ctx context.Context) error {
 	if err := s.Drain(ctx); err != nil {
 		return err
 	}
-	return s.takeBroken()
+	return s.takeIncomplete()
 }
 
 // Finished is Sync that does not wait.
@@ -173,7 +173,7 @@ func (s *Stream) Finished() (bool, error) {
 	if idle, err := s.query(); !idle {
 		return false, err
 	}
-	err := s.takeBroken()
+	err := s.takeIncomplete()
 	return err == nil, err
 }
 

@@ -21,7 +21,7 @@ type Stream struct {
 
 	marks   atomic.Uint64 // the last Mark given out
 	reached atomic.Uint64 // the last Mark known to be passed
-	deps    atomic.Pointer[[]Dep]
+	deps    atomic.Pointer[[]Dependency]
 
 	closing sync.Mutex // held by the Close of a foreign stream
 
@@ -90,11 +90,11 @@ func (s *Stream) Ordered() *bindings.Driver {
 	if s.foreign {
 		return &s.dev.relaxed // a default stream is that of the current context
 	}
-	return &s.dev.ordered
+	return &s.dev.relaxedNoContext
 }
 
 // IsClosed reports whether Close has been called.
-func (s *Stream) IsClosed() bool { return s.gate.IsShut() }
+func (s *Stream) IsClosed() bool { return s.gate.IsClosed() }
 
 // Capture is the capture that the stream belongs to, or nil.
 func (s *Stream) Capture() *Capture { return s.capture }
@@ -147,7 +147,7 @@ func (s *Stream) enterLive(op string) error {
 
 // Check is EnterLive for a caller that does not need the handle.
 func (s *Stream) Check(op string) error {
-	if s != nil && s.dev != nil && s.capture == nil && !s.foreign && !s.gate.IsShut() {
+	if s != nil && s.dev != nil && s.capture == nil && !s.foreign && !s.gate.IsClosed() {
 		return s.dev.Lost()
 	}
 	err := s.EnterLive(op)
@@ -211,7 +211,7 @@ func (s *Stream) follow(other *Stream) error {
 	if err != nil {
 		return err
 	}
-	err = s.dev.Wrap("wait for a stream", s.dev.strict.StreamWaitEvent(s.handle, event, 0))
+	err = s.dev.Wrap("wait for a stream", s.dev.inContext.StreamWaitEvent(s.handle, event, 0))
 	return errors.Join(err, other.dev.DestroyEvent(event))
 }
 
@@ -247,7 +247,7 @@ func (s *Stream) Close() error {
 		return s.closeWrapper()
 	}
 	leak.Untrack(s)
-	if s.gate.Shut() {
+	if s.gate.Close() {
 		return s.dispose()
 	}
 	return nil
@@ -264,7 +264,7 @@ func (s *Stream) closeWrapper() (failed error) {
 		failed = err
 	}
 	leak.Untrack(s)
-	if s.gate.ShutAndWait() {
+	if s.gate.CloseAndWait() {
 		return errors.Join(failed, s.dispose())
 	}
 	return failed
@@ -281,7 +281,7 @@ func (s *Stream) dispose() error {
 	if idle {
 		return s.finish()
 	}
-	w := &watch{patient: true, done: func(error) { s.dev.quick.add(s.finish) }}
+	w := &watch{guardsMemory: true, done: func(error) { s.dev.releases.add(s.finish) }}
 	failed := s.fence(w)
 	if failed == nil {
 		return err
@@ -289,7 +289,7 @@ func (s *Stream) dispose() error {
 	if s.foreign {
 		// Its owner may destroy it once Close has returned.
 		for start := time.Now(); errors.Is(s.dev.relaxed.StreamQuery(s.handle), bindings.ErrNotReady); {
-			Nap(time.Since(start))
+			Backoff(time.Since(start))
 		}
 		err = errors.Join(err, s.dev.Cleanup("wait for a stream", func() error { return s.dev.Synchronize(s.handle) }))
 		return errors.Join(err, failed, s.finish())
@@ -324,6 +324,6 @@ func (s *Stream) destroy() error { return s.dev.destroyStream(s.handle) }
 
 func (d *Device) destroyStream(stream bindings.Stream) error {
 	return d.Cleanup("destroy a stream", func() error {
-		return BetweenSweeps(func() error { return d.relaxed.StreamDestroy(stream) })
+		return WithoutSynchronize(func() error { return d.relaxed.StreamDestroy(stream) })
 	})
 }

@@ -11,22 +11,22 @@ import (
 	"github.com/cugo/cugo/internal/gpu"
 )
 
-// Hoarder keeps memory that nobody uses, and can give it back.
-type Hoarder interface{ Trim(keep int) error }
+// Trimmer keeps memory that nobody uses, and can give it back.
+type Trimmer interface{ Trim(keep int) error }
 
-var hoarders = struct {
+var trimmers = struct {
 	sync.Mutex
-	all map[Hoarder]struct{}
-}{all: map[Hoarder]struct{}{}}
+	all map[Trimmer]struct{}
+}{all: map[Trimmer]struct{}{}}
 
-// SetHoarder says whether h is to be trimmed when any allocation does not fit.
-func SetHoarder(h Hoarder, on bool) {
-	hoarders.Lock()
-	defer hoarders.Unlock()
+// RegisterTrimmer says whether h is to be trimmed when any allocation does not fit.
+func RegisterTrimmer(h Trimmer, on bool) {
+	trimmers.Lock()
+	defer trimmers.Unlock()
 	if on {
-		hoarders.all[h] = struct{}{}
+		trimmers.all[h] = struct{}{}
 	} else {
-		delete(hoarders.all, h)
+		delete(trimmers.all, h)
 	}
 }
 
@@ -38,9 +38,9 @@ func Allocate[T any](d *gpu.Device, what string, size int, call func() (T, error
 		return v, nil
 	}
 	if errors.Is(err, bindings.ErrOutOfMemory) {
-		hoarders.Lock()
-		all := slices.Collect(maps.Keys(hoarders.all))
-		hoarders.Unlock()
+		trimmers.Lock()
+		all := slices.Collect(maps.Keys(trimmers.all))
+		trimmers.Unlock()
 		for _, h := range all {
 			if err := h.Trim(0); err != nil {
 				go errs.Warn(err) // the caller may hold a lock
@@ -121,4 +121,9 @@ func CheckPeers(d *gpu.Device, peers []*gpu.Device, host bool) ([]int, error) {
 		}
 	}
 	return ordinals, nil
+}
+
+// AccessFor grants a device some access.
+func AccessFor(ordinal int, flags bindings.MemAccessFlags) bindings.MemAccessDesc {
+	return bindings.MemAccessDesc{Location: DeviceLocation(ordinal), Flags: flags}
 }

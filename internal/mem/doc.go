@@ -1,3 +1,3 @@
-// Package mem holds what memory allocates and ipc exports: pools, virtual memory,
-// the process-wide tables of imports, and the staging of copies with Go memory.
+// Package mem holds what every kind of memory needs: allocating with a retry, freeing, locations,
+// and questions about a pointer. It also has the kinds that need no more: plain, pinned and wrapped memory.
 package mem

@@ -33,8 +33,8 @@ func Inspect(d *gpu.Device, ptr bindings.DevicePtr) (PointerInfo, error) {
 	return PointerInfo{bindings.MemoryType(out[0]), int(int32(out[1])), out[2] != 0, uintptr(out[3])}, d.Wrap("ask about a pointer", err)
 }
 
-// bytesFrom returns the size of the allocation that ptr is in, from ptr on.
-func bytesFrom(d *gpu.Device, ptr bindings.DevicePtr) (int, error) {
+// BytesFrom returns the size of the allocation that ptr is in, from ptr on.
+func BytesFrom(d *gpu.Device, ptr bindings.DevicePtr) (int, error) {
 	base, size, err := d.Driver().MemGetAddressRange(ptr)
 	if err != nil {
 		return 0, d.Wrap("read an allocation's size", err)
@@ -61,7 +61,7 @@ type Plain struct{}
 
 // Free implements gpu.Backing.
 func (Plain) Free(a *gpu.Alloc) error {
-	return freeQuietly(a, "free memory", func() error { return a.Device().Driver().MemFree(a.Ptr()) })
+	return freeWhenDeviceIdle(a, "free memory", func() error { return a.Device().Driver().MemFree(a.Ptr()) })
 }
 
 // Pinned is the Backing of memory from cuMemHostAlloc.
@@ -69,12 +69,12 @@ type Pinned struct{}
 
 // Free implements gpu.Backing.
 func (Pinned) Free(a *gpu.Alloc) error {
-	return freeQuietly(a, "free pinned memory", func() error { return a.Device().Driver().MemFreeHost(uintptr(a.Ptr())) })
+	return freeWhenDeviceIdle(a, "free pinned memory", func() error { return a.Device().Driver().MemFreeHost(uintptr(a.Ptr())) })
 }
 
-// freeQuietly makes a call for which the driver waits for the whole context. The streams
+// freeWhenDeviceIdle makes a call for which the driver waits for the whole context. The streams
 // that used a come first, because they may be another device's.
-func freeQuietly(a *gpu.Alloc, op string, free func() error) error {
+func freeWhenDeviceIdle(a *gpu.Alloc, op string, free func() error) error {
 	d := a.Device()
-	return a.WhenIdle(func() error { return d.WhenQuiet(func() error { return d.Cleanup(op, free) }) })
+	return a.WhenIdle(func() error { return d.WhenDeviceIdle(func() error { return d.Cleanup(op, free) }) })
 }

@@ -59,7 +59,7 @@ func (r *rig) finishBackground() {
 	require.NoError(r.t, r.Driver().CtxSynchronize())
 	h.Eventually(r.t, "the background is quiet", func() bool {
 		start := time.Now()
-		(*gpu.Device)(r.Dev).Settle()
+		(*gpu.Device)(r.Dev).FlushReleases()
 		return time.Since(start) < 100*time.Millisecond // so it did not give up
 	})
 }

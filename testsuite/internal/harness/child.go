@@ -40,6 +40,9 @@ func Setenv(entries ...string) Option { return func(s *spec) { s.env = append(s.
 // Files moves open files to a role: the parent's copies are closed once the child has started.
 func Files(files ...*os.File) Option { return func(s *spec) { s.files = append(s.files, files...) } }
 
+// Program runs a role in another build of the test binary.
+func Program(path string) Option { return Command(func(cmd *exec.Cmd) { cmd.Path = path }) }
+
 // Command lets adjust change the command just before it starts.
 func Command(adjust func(*exec.Cmd)) Option {
 	return func(s *spec) { s.adjust = append(s.adjust, adjust) }

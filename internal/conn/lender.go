@@ -1,0 +1,135 @@
+package conn
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/cugo/cugo/internal/counter"
+	"github.com/cugo/cugo/internal/errs"
+	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/pool"
+	"github.com/cugo/cugo/internal/wire"
+)
+
+// lender is what a connection has lent. The connection's lock guards it.
+type lender struct {
+	limits    Limits
+	lastLease uint64
+	lastID    uint64
+	leases    map[uint64]*lentLease
+	bytes     int                     // of the leases' buffers
+	bodyBytes int                     // of their frames
+	lent      map[*gpu.Lifetime]int   // how many leases each allocation or event is in
+	failed    map[*gpu.Lifetime]error // how its last lease ended, if badly
+	lostLease bool                    // a lease was open when the peer was lost
+
+	regions map[uint64]*lentRegion // until DROPPED
+	current map[regionKey]*lentRegion
+	idle    list.List // of current regions with no lease, oldest first
+	pools   map[*pool.Pool]*lentPool
+
+	page     *counter.Page
+	pageFD   int // until PAGE is queued
+	counters []streamCounter
+}
+
+func newLender() lender {
+	return lender{
+		limits: Limits{Leases: defaultLeases}, leases: map[uint64]*lentLease{}, lent: map[*gpu.Lifetime]int{}, failed: map[*gpu.Lifetime]error{},
+		regions: map[uint64]*lentRegion{}, current: map[regionKey]*lentRegion{}, pools: map[*pool.Pool]*lentPool{}, pageFD: -1,
+	}
+}
+
+// lentLease is a message that the peer has not finished with.
+type lentLease struct {
+	refs       []*gpu.Lifetime // of each buffer and event
+	regions    []*lentRegion
+	bytes      int
+	bodyBytes  int
+	attachment Attachment
+}
+
+func (c *Conn) onDone(done wire.Done) error {
+	if c.out.leases[done.Lease] == nil {
+		return fmt.Errorf("it returned lease %d, which it does not hold", done.Lease)
+	}
+	var failure error
+	if done.Refused {
+		failure = errs.Errorf(errs.ErrRefused, "the peer could not import the message, or had closed before it received it")
+	}
+	c.endLease(done.Lease, failure)
+	return nil
+}
+
+// failuresKept bounds the memory of failed leases that nobody asks about.
+const failuresKept = wire.MaxLeases
+
+func (c *Conn) endLease(id uint64, failure error) {
+	o := &c.out
+	l := o.leases[id]
+	delete(o.leases, id)
+	o.bytes -= l.bytes
+	o.bodyBytes -= l.bodyBytes
+	c.detach(l.attachment)
+	for _, r := range l.regions {
+		r.leases--
+		if failure != nil {
+			c.retirePool(r.pool)
+		}
+		if failure != nil || o.current[r.regionKey] != r {
+			c.retire(r)
+		} else if r.leases == 0 {
+			r.idle = o.idle.PushBack(r)
+		}
+	}
+	for o.idle.Len() > idleRegions {
+		c.retire(o.idle.Front().Value.(*lentRegion))
+	}
+	if len(o.failed) > failuresKept && c.state.connected() {
+		clear(o.failed)
+	}
+	for _, a := range l.refs {
+		if o.lent[a]--; o.lent[a] == 0 {
+			delete(o.lent, a)
+		}
+		if failure != nil {
+			o.failed[a] = failure
+		}
+		a.ReleaseLater()
+	}
+	c.finishIfNothingLent()
+}
+
+// reclaimAll takes back everything, from a peer that can no longer touch it.
+func (c *Conn) reclaimAll() {
+	for id := range c.out.leases {
+		c.out.lostLease = true
+		c.endLease(id, c.state.loss)
+	}
+	c.retireAll()
+	for _, r := range c.out.regions {
+		c.forgetRegion(r)
+	}
+}
+
+// WaitReturned waits until b's allocation is in no lease, and reports how its last one ended.
+func (c *Conn) WaitReturned(ctx context.Context, b *gpu.Buffer) (failure error) {
+	if err := b.Enter(); err != nil {
+		return err
+	}
+	defer b.Leave()
+	life := &b.Alloc().Lifetime
+	err := c.await(ctx, func() bool {
+		if c.out.lent[life] > 0 {
+			return false
+		}
+		if failure = c.out.failed[life]; errors.Is(failure, errs.ErrRefused) {
+			delete(c.out.failed, life)
+		}
+		return true
+	})
+	return cmp.Or(err, failure)
+}

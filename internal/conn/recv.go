@@ -1,0 +1,200 @@
+package conn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cugo/cugo/internal/errs"
+	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/ipcevent"
+	"github.com/cugo/cugo/internal/sys"
+	"github.com/cugo/cugo/internal/wire"
+)
+
+// Message is a lease that has been opened. Closing all its buffers and events returns it.
+type Message struct {
+	Encoded    *wire.Message // the caller owns the fds in it
+	Buffers    []*gpu.Buffer
+	Events     []*ipcevent.Event
+	Dependency gpu.Dependency // the sender's work on the buffers
+}
+
+func (m *Message) close() (err error) {
+	for _, e := range m.Events {
+		err = errors.Join(err, e.Close())
+	}
+	for _, b := range m.Buffers {
+		err = errors.Join(err, b.Close())
+	}
+	return err
+}
+
+// Recv waits for the next message, and orders s after the sender's work on it.
+func (c *Conn) Recv(ctx context.Context, s *gpu.Stream) (Message, error) {
+	l, err := c.take(ctx, s, &c.in.messages)
+	if err != nil {
+		return Message{}, err
+	}
+	defer l.release()
+	m, err := l.open(s)
+	if len(m.Buffers) > 0 {
+		c.faults.arm()
+	}
+	return m, err
+}
+
+// RecvInvitation waits for the next invitation to a ring, and calls join with its one buffer. The lease
+// lasts as long as the views that join takes of it. join owns the ring's fds, and its attachment counts even
+// with an error.
+func (c *Conn) RecvInvitation(ctx context.Context, s *gpu.Stream, join func(*wire.Ring, *gpu.Buffer) (Attachment, error)) error {
+	l, err := c.take(ctx, s, &c.in.invitations)
+	if err != nil {
+		return err
+	}
+	defer l.release()
+	m, err := l.open(s)
+	if err != nil {
+		return err
+	}
+	attachment, err := join(m.Encoded.Ring, m.Buffers[0])
+	if l.refused = err != nil; attachment != nil {
+		c.update(func() {
+			l.attachment, c.attachments[attachment] = attachment, struct{}{}
+			if c.in.attached++; c.state.loss != nil {
+				c.releaseStreams()
+			}
+		})
+	}
+	if failed := m.close(); err != nil {
+		return errors.Join(err, failed)
+	}
+	return nil
+}
+
+// take waits for the first lease of a queue, and removes it. The caller must release it.
+func (c *Conn) take(ctx context.Context, s *gpu.Stream, queue *[]*borrowedLease) (l *borrowedLease, refusal error) {
+	if s != nil {
+		if err := s.Check("receive"); err != nil {
+			return nil, err
+		}
+		c.faults.use(s.Device())
+	}
+	if ctx.Err() != nil {
+		return nil, errs.Cancelled(ctx)
+	}
+	err := c.await(ctx, func() bool {
+		l, refusal = c.pop(s, queue)
+		return l != nil || refusal != nil
+	})
+	return l, cmp.Or(err, refusal)
+}
+
+// pop returns neither a lease nor an error if the caller should wait.
+func (c *Conn) pop(s *gpu.Stream, queue *[]*borrowedLease) (*borrowedLease, error) {
+	switch {
+	case c.state.closedByUser:
+		return nil, errs.Closed("connection")
+	case len(*queue) == 0 && c.in.droppedIncomplete:
+		return nil, c.state.loss
+	case len(*queue) == 0:
+		return nil, c.state.err
+	}
+	l := (*queue)[0]
+	if s == nil && len(l.regions) > 0 {
+		return nil, errs.Invalid("the next message has buffers, so receiving it needs a stream")
+	}
+	if s != nil && s.IsClosed() {
+		return nil, errs.Closed("stream")
+	}
+	(*queue)[0], *queue = nil, (*queue)[1:]
+	l.refs.Store(1)
+	return l, nil
+}
+
+// exitLag is how long a failed import waits to learn that the reason was the peer's death.
+const exitLag = 100 * time.Millisecond
+
+// blamePeer adds the peer's loss to a failure that it may have caused.
+func (c *Conn) blamePeer(err error) error {
+	if errors.Is(err, errs.ErrPeerLost) {
+		return err
+	}
+	select {
+	case <-c.ended:
+	case <-time.After(exitLag):
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return errors.Join(err, c.state.loss)
+}
+
+// open imports a lease. If that fails, the lease is refused.
+func (l *borrowedLease) open(s *gpu.Stream) (Message, error) {
+	m := Message{Encoded: l.message, Dependency: l.dependency}
+	err := l.openBuffers(s, &m)
+	for i := 0; err == nil && i < len(l.message.Events); i++ {
+		var e *ipcevent.Event
+		if e, err = ipcevent.Open(l.message.Events[i], l.release); err == nil {
+			l.refs.Add(1)
+			m.Events = append(m.Events, e)
+		}
+	}
+	if err != nil {
+		l.refused = true
+		sys.Close(l.message.FDs()...)
+		return Message{}, l.conn.blamePeer(errors.Join(err, m.close()))
+	}
+	return m, nil
+}
+
+func (l *borrowedLease) openBuffers(s *gpu.Stream, m *Message) error {
+	if err := checkArrived(l.message.FDs()); err != nil || len(l.regions) == 0 {
+		return err
+	}
+	if l.unordered {
+		return errs.Hint(checkArrived([]int{-1}), "they included the connection's counters, so connect again")
+	}
+	if err := s.EnterLive("receive"); err != nil {
+		return err
+	}
+	defer s.Leave()
+	for i, region := range l.regions {
+		a, encoded := new(gpu.Alloc), l.message.Buffers[i]
+		if region == nil {
+			a.Init(s.Device(), 0, 0, gpu.Imported|gpu.Leased, l, s)
+		} else {
+			if err := region.open(s.Device()); err != nil {
+				return err
+			}
+			traits := gpu.Leased
+			if region.ReadOnly {
+				traits |= gpu.ReadOnly
+			}
+			a.InitOver(region.buffer, traits, l, s)
+			l.conn.noteMemory(a)
+		}
+		a.SetDependency(l.dependency)
+		l.refs.Add(1)
+		m.Buffers = append(m.Buffers, a.Buffer(encoded.Offset, encoded.Size))
+	}
+	if l.counter == nil {
+		return nil
+	}
+	if err := l.counter.Await(s, l.dependency.Value); err != nil {
+		return err
+	}
+	s.Depend(l.dependency)
+	return nil
+}
+
+// noteMemory remembers what could go on touching the peer's memory after a kernel fault.
+func (c *Conn) noteMemory(a *gpu.Alloc) {
+	c.faults.use(a.Device())
+	if a.Traits()&gpu.Host != 0 {
+		c.mu.Lock()
+		c.in.hostMemory = true
+		c.mu.Unlock()
+	}
+}

@@ -1,0 +1,218 @@
+package conn
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/cugo/cugo/internal/errs"
+	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/ipcevent"
+	"github.com/cugo/cugo/internal/pool"
+	"github.com/cugo/cugo/internal/share"
+	"github.com/cugo/cugo/internal/sys"
+	"github.com/cugo/cugo/internal/wire"
+)
+
+// Outgoing is a message to send. ipc.Outgoing documents most of it.
+type Outgoing struct {
+	Buffers     []*gpu.Buffer
+	Tensors     []wire.Tensor
+	ReadOnly    bool
+	Events      []*ipcevent.Event
+	Descriptors []wire.Descriptor // Send takes over their fds, also if it fails
+	Meta        []byte
+
+	Ring       *wire.Ring // makes it an invitation; Send takes over its fds too
+	Attachment Attachment // lasts as long as the lease, if Send succeeds
+}
+
+// pendingMessage is a message on its way out. It owns its references and fds until it is committed.
+type pendingMessage struct {
+	message wire.Message
+	lease   lentLease
+	roots   []regionKey // of each buffer; zero for an empty one
+	defines map[regionKey]*wire.Descriptor
+	pools   map[*pool.Pool]*wire.Descriptor
+}
+
+func (p *pendingMessage) discard() {
+	sys.Close(p.message.FDs()...)
+	for _, d := range p.defines {
+		sys.Close(d.FDs...)
+	}
+	for _, d := range p.pools {
+		sys.Close(d.FDs...)
+	}
+	errs.Warn(gpu.ReleaseAll(p.lease.refs))
+}
+
+// Send lends a message to the peer, whose work on it starts after the work now queued on s.
+func (c *Conn) Send(ctx context.Context, s *gpu.Stream, m *Outgoing) error {
+	p := pendingMessage{message: wire.Message{Descriptors: m.Descriptors, Ring: m.Ring, Meta: m.Meta}, lease: lentLease{attachment: m.Attachment}}
+	defer p.discard()
+	if ctx.Err() != nil {
+		return errs.Cancelled(ctx)
+	}
+	if len(m.Buffers) > 0 {
+		if err := s.EnterLive("send"); err != nil {
+			return err
+		}
+		defer s.Leave()
+		c.faults.use(s.Device())
+	}
+	if err := p.pack(s, m); err != nil {
+		return err
+	}
+	select {
+	case c.sending <- struct{}{}:
+	case <-c.ended:
+		return c.Err()
+	case <-ctx.Done():
+		return errs.Cancelled(ctx)
+	}
+	err := c.transmit(ctx, s, &p)
+	<-c.sending
+	if err == nil {
+		// So that the sender may exit. The message is on its way whatever this finds.
+		_ = c.awaitFlush(ctx)
+	}
+	return err
+}
+
+// pack takes a reference to each of the message's buffers and events.
+func (p *pendingMessage) pack(s *gpu.Stream, m *Outgoing) error {
+	for i, b := range m.Buffers {
+		var tensor wire.Tensor
+		if m.Tensors != nil {
+			tensor = m.Tensors[i]
+		}
+		if err := p.addBuffer(s, b, tensor, m.ReadOnly); err != nil {
+			return err
+		}
+	}
+	for _, e := range m.Events {
+		life, err := e.Retain()
+		if err != nil {
+			return err
+		}
+		p.lease.refs, p.message.Events = append(p.lease.refs, life), append(p.message.Events, e.Descriptor())
+	}
+	frame := p.message.Frame()
+	if p.lease.bodyBytes = len(frame.Body); len(frame.Body) > wire.MaxBody || len(frame.FDs) > wire.MaxFDs {
+		return errs.Invalid("the message has %d bytes and %d file descriptors, and the limits are %d and %d", len(frame.Body), len(frame.FDs), wire.MaxBody, wire.MaxFDs)
+	}
+	return nil
+}
+
+func (p *pendingMessage) addBuffer(s *gpu.Stream, b *gpu.Buffer, tensor wire.Tensor, readOnly bool) error {
+	if err := b.Enter(); err != nil {
+		return err
+	}
+	defer b.Leave()
+	root := b.Alloc().Root()
+	if b.Traits()&gpu.Imported != 0 {
+		return share.ErrForwarded()
+	}
+	if err := tensor.Check(b.Size()); err != nil {
+		return errs.Invalid("%w", err)
+	}
+	encoded, key := wire.Buffer{Size: b.Size(), Tensor: tensor}, regionKey{}
+	if b.Size() > 0 {
+		if _, err := share.TransportOf(root); err != nil {
+			return err
+		}
+		encoded.Offset, key = int(b.Ptr()-root.Ptr()), regionKey{root, readOnly || b.Traits()&gpu.ReadOnly != 0}
+	}
+	if err := b.Alloc().UseOn(s); err != nil {
+		return err
+	}
+	b.Alloc().Retain()
+	p.lease.refs, p.roots, p.message.Buffers = append(p.lease.refs, &b.Alloc().Lifetime), append(p.roots, key), append(p.message.Buffers, encoded)
+	p.lease.bytes += b.Size()
+	return nil
+}
+
+func (c *Conn) awaitFlush(ctx context.Context) error {
+	if flushed := c.socket.Flush(); flushed != nil {
+		select {
+		case <-flushed:
+		case <-c.ended:
+		case <-ctx.Done():
+			return errs.Cancelled(ctx)
+		}
+	}
+	return nil
+}
+
+func (o *lender) hasRoom(l *lentLease) bool {
+	return len(o.leases) == 0 || len(o.leases) < o.limits.Leases && o.bodyBytes+l.bodyBytes <= wire.MaxLeaseBytes &&
+		(o.limits.Bytes == 0 || o.bytes+l.bytes <= o.limits.Bytes)
+}
+
+// transmit waits for room, makes the driver's calls, and commits p. It runs with c.sending held.
+func (c *Conn) transmit(ctx context.Context, s *gpu.Stream, p *pendingMessage) error {
+	if err := c.awaitFlush(ctx); err != nil {
+		return err
+	}
+	var ended error
+	var roots []regionKey
+	var pools []*pool.Pool
+	err := c.await(ctx, func() bool {
+		if ended = c.state.err; ended == nil && !c.out.hasRoom(&p.lease) {
+			return false
+		}
+		roots, pools = c.undefined(p)
+		return true
+	})
+	if err = cmp.Or(err, ended); err == nil {
+		err = p.export(roots, pools)
+	}
+	if err == nil && len(p.roots) > 0 {
+		err = c.signal(ctx, s, &p.message)
+	}
+	// A region may be recalled while the lock is free, and then needs exporting again.
+	for committed := false; err == nil && !committed; {
+		c.update(func() {
+			roots, pools = c.undefined(p)
+			if err = c.state.err; err == nil && len(roots)+len(pools) == 0 {
+				c.commit(p)
+				committed = true
+			}
+		})
+		if err == nil {
+			err = p.export(roots, pools)
+		}
+	}
+	return err
+}
+
+// commit queues the pendingMessage's frames, and takes over what they use.
+func (c *Conn) commit(p *pendingMessage) {
+	o := &c.out
+	if o.pageFD >= 0 {
+		c.socket.Queue(wire.Page{FD: o.pageFD}.Frame())
+		o.pageFD = -1
+	}
+	lease := p.lease
+	for i, key := range p.roots {
+		if key.root != nil {
+			r := c.region(p, key)
+			r.leases++
+			o.notIdle(r)
+			lease.regions, p.message.Buffers[i].Region = append(lease.regions, r), r.id
+		}
+	}
+	for _, a := range lease.refs {
+		o.lent[a]++
+		delete(o.failed, a)
+	}
+	if lease.attachment != nil {
+		c.attachments[lease.attachment] = struct{}{}
+	}
+	o.lastLease++
+	o.leases[o.lastLease], p.message.Lease = &lease, o.lastLease
+	o.bytes += lease.bytes
+	o.bodyBytes += lease.bodyBytes
+	c.socket.Queue(p.message.Frame())
+	p.message, p.lease = wire.Message{}, lentLease{}
+}

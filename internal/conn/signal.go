@@ -1,0 +1,68 @@
+package conn
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/cugo/cugo/internal/counter"
+	"github.com/cugo/cugo/internal/errs"
+	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/wire"
+)
+
+// streamCounter is a counter, and the stream that last wrote it. Streams finish out of order, so a counter
+// serves one at a time.
+type streamCounter struct {
+	*counter.Counter
+	stream *gpu.Stream
+}
+
+// signal queues the write that tells the peer's GPU that the message is complete, unless it is already.
+func (c *Conn) signal(ctx context.Context, s *gpu.Stream, m *wire.Message) error {
+	idle, err := s.Idle()
+	if err == nil {
+		err = s.Incomplete() // what rests on unfinished data must not go on as good
+	}
+	if idle || err != nil {
+		return err
+	}
+	if c.out.page == nil { // only Send writes it
+		page, fd, err := counter.New(counter.Size)
+		if err != nil {
+			return err
+		}
+		c.mu.Lock()
+		c.out.page, c.out.pageFD = page, fd
+		c.mu.Unlock()
+	}
+	for start := time.Now(); !c.claimCounter(s, m); gpu.Backoff(time.Since(start)) {
+		if ctx.Err() != nil {
+			return errs.Cancelled(ctx)
+		}
+		if err := c.Err(); err != nil {
+			return err
+		}
+	}
+	defer c.faults.arm()
+	return c.out.counters[m.Lane].Signal(s, m.Value)
+}
+
+func (c *Conn) claimCounter(s *gpu.Stream, m *wire.Message) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	o := &c.out
+	i := slices.IndexFunc(o.counters, func(l streamCounter) bool { return l.stream == s })
+	if i < 0 {
+		i = slices.IndexFunc(o.counters, func(l streamCounter) bool { _, pending := l.Queued(); return !pending })
+	}
+	if i < 0 {
+		if i = len(o.counters); i == wire.Lanes {
+			return false
+		}
+		o.counters = append(o.counters, streamCounter{Counter: o.page.Counter(i)})
+	}
+	last, _ := o.counters[i].Queued()
+	o.counters[i].stream, m.Lane, m.Value = s, i, last+1
+	return true
+}
