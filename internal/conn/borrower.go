@@ -3,6 +3,7 @@ package conn
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync/atomic"
 
@@ -117,7 +118,7 @@ func (c *Conn) onMessage(m *wire.Message, bodyBytes int) error {
 }
 
 // maxCounted keeps the sizes that a peer claims from overflowing their sum.
-const maxCounted = 1 << 46
+const maxCounted = min(1<<46, math.MaxInt/2)
 
 // refuseQueued refuses the messages that match, and reports whether there were any.
 func (c *Conn) refuseQueued(match func(*borrowedLease) bool) (found bool) {

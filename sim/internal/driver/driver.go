@@ -8,6 +8,7 @@ package driver
 
 import (
 	"fmt"
+	"math"
 	"runtime/debug"
 	"sync"
 
@@ -187,7 +188,7 @@ func (d *Driver) newID() uint64 {
 }
 
 // Handles are never reused, so a stale one is always recognised.
-const firstHandle, handleStep = 0x51_0000_0000, 16
+const firstHandle, handleStep = min(0x51_0000_0000, math.MaxInt&^0xfffffff), 16
 
 func (d *Driver) add(object any) uintptr {
 	d.lastHandle += handleStep
