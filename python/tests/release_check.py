@@ -1,9 +1,10 @@
-"""This package against that of the last release, whose source CUGO_TEST_RELEASE_PYTHON names."""
+"""This package against the last release's, whose source CUGO_TEST_RELEASE_PYTHON names.
+
+`make check-release` runs it. Its name keeps it out of other runs, which have no release.
+"""
 
 import os
 import socket
-
-import pytest
 
 import cugo
 from gopeer import WAIT
@@ -24,11 +25,8 @@ conn.wait_closed(10)
 """
 
 
-@pytest.mark.simulator
 def test_arrays_go_to_the_release_and_come_back(child, stream):
-    source = os.environ.get("CUGO_TEST_RELEASE_PYTHON")
-    if not source:
-        pytest.skip("CUGO_TEST_RELEASE_PYTHON does not name the release's package")
+    source = os.environ["CUGO_TEST_RELEASE_PYTHON"]
     ours, theirs = socket.socketpair()
     with theirs:
         path = os.pathsep.join([source, os.path.dirname(__file__)])
