@@ -4568,7 +4568,7 @@ func (v DevWorkqueueConfigScope) String() string {
 const (
 	IPCHandleSize                                                          = 64     // CU_IPC_HANDLE_SIZE
 	StreamLegacy                                         Stream            = 1      // CU_STREAM_LEGACY
-	StreamPerThread                                      Stream            = 2      // CU_STREAM_PER_THREAD
+	StreamPerThread                                      Stream            = 2      // CU_STREAM_PER_THREAD. Each thread has its own, so use it only under runtime.LockOSThread.
 	ComputeAcceleratedTargetBase                                           = 65536  // CU_COMPUTE_ACCELERATED_TARGET_BASE
 	GraphCondAssignDefault                                                 = 1      // CU_GRAPH_COND_ASSIGN_DEFAULT
 	GraphKernelNodePortDefault                                             = 0      // CU_GRAPH_KERNEL_NODE_PORT_DEFAULT

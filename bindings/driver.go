@@ -126,9 +126,9 @@ func bind(lookup loader.Lookup) Driver {
 }
 
 // In returns a Driver whose calls run with ctx current, from any goroutine.
-// A call makes ctx current on its thread if it is not, and afterwards puts
-// back a different context that was there. On a thread that had none, ctx
-// stays. With ctx 0, calls use whatever is current.
+// A call pushes ctx over a different context of its thread, and pops it
+// afterwards. On a thread that had none, ctx stays, and may be destroyed
+// later with no harm to such calls. With ctx 0, calls use whatever is current.
 func (d Driver) In(ctx Context) Driver {
 	d.ctx = ctx
 	return d

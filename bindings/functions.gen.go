@@ -355,7 +355,10 @@ func (d Driver) CtxEnablePeerAccess(peerContext Context, flags uint32) error {
 	return Result(r).asError()
 }
 
-// CtxFromGreenCtx calls cuCtxFromGreenCtx (since CUDA 12.4).
+// CtxFromGreenCtx calls cuCtxFromGreenCtx (since CUDA 12.4). A green context
+// may be used by one thread at a time, and be current to only one. [Driver.In]
+// leaves a context on threads that had none, so use a green one only under
+// [runtime.LockOSThread], pushed and popped by hand.
 func (d Driver) CtxFromGreenCtx(hCtx GreenCtx) (pContext Context, err error) {
 	entry := d.table.entry(30)
 	if entry == 0 {
@@ -2464,7 +2467,10 @@ func (d Driver) GraphicsUnregisterResource(resource GraphicsResource) error {
 	return Result(r).asError()
 }
 
-// GreenCtxCreate calls cuGreenCtxCreate (since CUDA 12.4).
+// GreenCtxCreate calls cuGreenCtxCreate (since CUDA 12.4). A green context may
+// be used by one thread at a time, and be current to only one. [Driver.In]
+// leaves a context on threads that had none, so use a green one only under
+// [runtime.LockOSThread], pushed and popped by hand.
 func (d Driver) GreenCtxCreate(desc DevResourceDesc, dev Device, flags uint32) (phCtx GreenCtx, err error) {
 	entry := d.table.entry(216)
 	if entry == 0 {
@@ -4696,6 +4702,8 @@ func (d Driver) StreamBeginCaptureToCig(hStream Stream, streamCigCaptureParams *
 
 // StreamBeginCaptureToGraph calls cuStreamBeginCaptureToGraph (since CUDA
 // 12.4). The slice dependencyData must be as long as dependencies, or be empty.
+// Unless its mode is relaxed, a capture must end on the thread that began it:
+// hold [runtime.LockOSThread] from one to the other.
 func (d Driver) StreamBeginCaptureToGraph(hStream Stream, hGraph Graph, dependencies []GraphNode, dependencyData []GraphEdgeData, mode StreamCaptureMode) error {
 	entry := d.table.entry(410)
 	if entry == 0 {
@@ -4710,7 +4718,9 @@ func (d Driver) StreamBeginCaptureToGraph(hStream Stream, hGraph Graph, dependen
 	return Result(r).asError()
 }
 
-// StreamBeginCapture calls cuStreamBeginCapture_v2 (since CUDA 12.4).
+// StreamBeginCapture calls cuStreamBeginCapture_v2 (since CUDA 12.4). Unless
+// its mode is relaxed, a capture must end on the thread that began it: hold
+// [runtime.LockOSThread] from one to the other.
 func (d Driver) StreamBeginCapture(hStream Stream, mode StreamCaptureMode) error {
 	entry := d.table.entry(411)
 	if entry == 0 {
@@ -4760,7 +4770,9 @@ func (d Driver) StreamDestroy(hStream Stream) error {
 	return Result(r).asError()
 }
 
-// StreamEndCapture calls cuStreamEndCapture (since CUDA 12.4).
+// StreamEndCapture calls cuStreamEndCapture (since CUDA 12.4). Unless its mode
+// is relaxed, a capture must end on the thread that began it: hold
+// [runtime.LockOSThread] from one to the other.
 func (d Driver) StreamEndCapture(hStream Stream) (phGraph Graph, err error) {
 	entry := d.table.entry(416)
 	if entry == 0 {

@@ -175,7 +175,10 @@ func (d Driver) CtxEnablePeerAccess(peerContext Context, flags uint32) error {
 	return d.table.missing(29)
 }
 
-// CtxFromGreenCtx calls cuCtxFromGreenCtx (since CUDA 12.4).
+// CtxFromGreenCtx calls cuCtxFromGreenCtx (since CUDA 12.4). A green context
+// may be used by one thread at a time, and be current to only one. [Driver.In]
+// leaves a context on threads that had none, so use a green one only under
+// [runtime.LockOSThread], pushed and popped by hand.
 func (d Driver) CtxFromGreenCtx(hCtx GreenCtx) (pContext Context, err error) {
 	return pContext, d.table.missing(30)
 }
@@ -1196,7 +1199,10 @@ func (d Driver) GraphicsUnregisterResource(resource GraphicsResource) error {
 	return d.table.missing(215)
 }
 
-// GreenCtxCreate calls cuGreenCtxCreate (since CUDA 12.4).
+// GreenCtxCreate calls cuGreenCtxCreate (since CUDA 12.4). A green context may
+// be used by one thread at a time, and be current to only one. [Driver.In]
+// leaves a context on threads that had none, so use a green one only under
+// [runtime.LockOSThread], pushed and popped by hand.
 func (d Driver) GreenCtxCreate(desc DevResourceDesc, dev Device, flags uint32) (phCtx GreenCtx, err error) {
 	return phCtx, d.table.missing(216)
 }
@@ -2217,11 +2223,15 @@ func (d Driver) StreamBeginCaptureToCig(hStream Stream, streamCigCaptureParams *
 
 // StreamBeginCaptureToGraph calls cuStreamBeginCaptureToGraph (since CUDA
 // 12.4). The slice dependencyData must be as long as dependencies, or be empty.
+// Unless its mode is relaxed, a capture must end on the thread that began it:
+// hold [runtime.LockOSThread] from one to the other.
 func (d Driver) StreamBeginCaptureToGraph(hStream Stream, hGraph Graph, dependencies []GraphNode, dependencyData []GraphEdgeData, mode StreamCaptureMode) error {
 	return d.table.missing(410)
 }
 
-// StreamBeginCapture calls cuStreamBeginCapture_v2 (since CUDA 12.4).
+// StreamBeginCapture calls cuStreamBeginCapture_v2 (since CUDA 12.4). Unless
+// its mode is relaxed, a capture must end on the thread that began it: hold
+// [runtime.LockOSThread] from one to the other.
 func (d Driver) StreamBeginCapture(hStream Stream, mode StreamCaptureMode) error {
 	return d.table.missing(411)
 }
@@ -2246,7 +2256,9 @@ func (d Driver) StreamDestroy(hStream Stream) error {
 	return d.table.missing(415)
 }
 
-// StreamEndCapture calls cuStreamEndCapture (since CUDA 12.4).
+// StreamEndCapture calls cuStreamEndCapture (since CUDA 12.4). Unless its mode
+// is relaxed, a capture must end on the thread that began it: hold
+// [runtime.LockOSThread] from one to the other.
 func (d Driver) StreamEndCapture(hStream Stream) (phGraph Graph, err error) {
 	return phGraph, d.table.missing(416)
 }

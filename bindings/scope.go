@@ -24,6 +24,8 @@ func newScopes(t *table) unsafe.Pointer {
 	scope := C.cugo_scope{
 		get_current:   function("cuCtxGetCurrent"),
 		set_current:   function("cuCtxSetCurrent"),
+		push_current:  function("cuCtxPushCurrent_v2"),
+		pop_current:   function("cuCtxPopCurrent_v2"),
 		exchange_mode: function("cuThreadExchangeStreamCaptureMode"),
 		mode:          C.int32_t(StreamCaptureModeRelaxed),
 	}

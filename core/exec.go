@@ -1,6 +1,7 @@
 package core
 
 import (
+	"context"
 	"errors"
 	"sync"
 
@@ -68,14 +69,17 @@ func (e *GraphExec) lock() error {
 
 // on calls queue with the executable locked and s entered.
 func (e *GraphExec) on(s *gpu.Stream, op string, queue func() error) error {
-	if err := e.lock(); err != nil {
-		return err
-	}
-	defer e.mu.Unlock()
 	if err := s.EnterLive(op); err != nil {
 		return err
 	}
 	defer s.Leave()
+	if err := s.Reserve(context.Background(), 1); err != nil { // before the lock, which Close needs
+		return err
+	}
+	if err := e.lock(); err != nil {
+		return err
+	}
+	defer e.mu.Unlock()
 	if s.Device() != e.dev {
 		return errs.Errorf(ErrWrongDevice, "the graph is on device %d and the stream on device %d", e.dev.Ordinal(), s.Device().Ordinal())
 	}
@@ -91,8 +95,7 @@ func (e *GraphExec) Handle() bindings.GraphExec {
 	return e.handle
 }
 
-// Launch queues the graph's work on s (cuGraphLaunch). It waits only if a stream that has been
-// closed still uses memory that the last launch left allocated.
+// Launch queues the graph's work on s (cuGraphLaunch).
 func (e *GraphExec) Launch(s *Stream) error {
 	const op = "launch a graph"
 	return e.on(s.impl(), op, func() error {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/internal/errs"
@@ -13,14 +12,13 @@ import (
 
 // Kernel is a function of a [Module]. It can be used until its module is closed.
 type Kernel struct {
-	module *gpu.Module
-	handle bindings.Function
-	name   string
-	params []int // the size of each
-	blocks sync.Pool
-
-	sharing     sync.Mutex
-	sharedBytes atomic.Int64 // dynamic shared memory that is known to be allowed
+	module  *gpu.Module
+	handle  bindings.Function
+	name    string
+	params  []int // the size of each
+	blocks  sync.Pool
+	entries int // of a stream's queue that a launch takes
+	shared  *gpu.SharedLimit
 }
 
 // Kernel finds a kernel by its symbol. In CUDA C++, declare it extern "C" to keep the
@@ -46,16 +44,17 @@ func (m *Module) Kernel(name string) (*Kernel, error) {
 	if err != nil {
 		return nil, dev.Wrap("find kernel "+name, err)
 	}
-	k := &Kernel{module: module, handle: handle, name: name}
-	for {
+	k := &Kernel{module: module, handle: handle, name: name, shared: module.SharedLimit(handle)}
+	for parameterBytes := 0; ; {
 		_, size, err := dev.Driver().FuncGetParamInfo(handle, uint64(len(k.params)))
 		if errors.Is(err, bindings.ErrInvalidValue) {
+			k.entries = gpu.LaunchEntries(parameterBytes)
 			return k, nil // past the last one
 		}
 		if err != nil {
 			return nil, dev.Wrap("read the parameters of kernel "+name, err)
 		}
-		k.params = append(k.params, int(size))
+		k.params, parameterBytes = append(k.params, int(size)), parameterBytes+int(size)
 	}
 }
 
@@ -103,7 +102,7 @@ func (k *Kernel) SetAttribute(attr bindings.FunctionAttribute, value int) error 
 		return dev.Wrap("set "+attr.String(), err)
 	}
 	if attr == bindings.FuncAttributeMaxDynamicSharedSizeBytes {
-		k.sharedBytes.Store(int64(value))
+		k.shared.Allowed.Store(int64(value))
 	}
 	return nil
 }
@@ -113,16 +112,16 @@ func (k *Kernel) allowShared(bytes int) error {
 	if bytes < 0 {
 		return errs.Invalid("%d is not a size of shared memory", bytes)
 	}
-	if int64(bytes) <= k.sharedBytes.Load() {
+	if int64(bytes) <= k.shared.Allowed.Load() {
 		return nil
 	}
-	k.sharing.Lock()
-	defer k.sharing.Unlock()
+	k.shared.Lock()
+	defer k.shared.Unlock()
 	limit, err := k.Attribute(bindings.FuncAttributeMaxDynamicSharedSizeBytes)
 	if err != nil {
 		return err
 	}
-	if k.sharedBytes.Store(int64(limit)); bytes <= limit {
+	if k.shared.Allowed.Store(int64(limit)); bytes <= limit {
 		return nil
 	}
 	err = k.SetAttribute(bindings.FuncAttributeMaxDynamicSharedSizeBytes, bytes)

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"context"
 	"errors"
 	"math"
 	"unsafe"
@@ -96,6 +97,8 @@ func (k *Kernel) launch(block *argBlock, stream *gpu.Stream, cfg *LaunchConfig, 
 	}
 	if capture := stream.Capture(); capture != nil {
 		capture.Keep(k.module.Life())
+	} else if err := stream.Reserve(context.Background(), k.entries); err != nil {
+		return err
 	}
 	gx, gy, gz := cfg.Grid.extents()
 	bx, by, bz := cfg.Block.extents()

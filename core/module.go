@@ -37,8 +37,9 @@ const jitLogSize = 64 << 10
 // LoadModule loads PTX, a cubin or a fatbin (cuModuleLoadDataEx). If the driver refuses
 // it, the error is a [BuildError].
 //
-// The driver waits for all queued work on the device before it loads code, so load
-// modules when the program starts.
+// The driver waits for all queued work on the device before it loads code, and holds up
+// other threads meanwhile, so load modules when the program starts. While a stream waits for another
+// process, LoadModule waits before it calls the driver.
 func (d *Device) LoadModule(image []byte) (*Module, error) {
 	dev := d.impl()
 	if err := dev.Check(); err != nil {
@@ -52,9 +53,13 @@ func (d *Device) LoadModule(image []byte) (*Module, error) {
 	var pinner runtime.Pinner
 	pinner.Pin(&log[0])
 	defer pinner.Unpin()
-	handle, err := dev.Driver().ModuleLoadDataEx(unsafe.Pointer(&image[0]),
-		[]bindings.JITOption{bindings.JITErrorLogBuffer, bindings.JITErrorLogBufferSizeBytes},
-		[]uintptr{uintptr(unsafe.Pointer(&log[0])), jitLogSize})
+	var handle bindings.Module
+	err = gpu.WithoutPeerWaits(func() (err error) {
+		handle, err = dev.Driver().ModuleLoadDataEx(unsafe.Pointer(&image[0]),
+			[]bindings.JITOption{bindings.JITErrorLogBuffer, bindings.JITErrorLogBufferSizeBytes},
+			[]uintptr{uintptr(unsafe.Pointer(&log[0])), jitLogSize})
+		return err
+	})
 	if err != nil {
 		text, _, _ := bytes.Cut(log, []byte{0})
 		return nil, &BuildError{string(text), explainLoad(dev.Wrap("load a module", err))}

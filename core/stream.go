@@ -13,7 +13,8 @@ import (
 // in any order unless an event or [Stream.WaitStream] orders it.
 //
 // The driver's queue holds about a thousand operations. A call that finds it full
-// blocks until there is room.
+// waits for room. Waits, closes and calls with a context are not held up by that, unless it was other
+// code that filled the queue, through the stream's handle.
 type Stream gpu.Stream
 
 func (s *Stream) impl() *gpu.Stream { return (*gpu.Stream)(s) }
@@ -23,7 +24,7 @@ func (s *Stream) impl() *gpu.Stream { return (*gpu.Stream)(s) }
 //
 // The driver makes room for streams in batches, and waits for all the device's work
 // when it adds one. So a program that needs more than 26 at once should make them
-// before any can wait for a peer.
+// at its start. While a stream waits for another process, such a call waits too.
 func (d *Device) NewStream() (*Stream, error) { return d.NewPriorityStream(0) }
 
 // NewPriorityStream makes a stream whose kernels go before those of streams with a

@@ -26,6 +26,11 @@ var driverRules = &api.Rules{
 		"cuCtxAttach", "cuCtxCreate", "cuCtxDetach", "cuCtxGetCurrent", "cuCtxPopCurrent", "cuCtxPushCurrent",
 		"cuCtxSetCurrent", "cuThreadExchangeStreamCaptureMode",
 	},
+	Notes: map[string]string{
+		"cuStreamBeginCapture": captureNote, "cuStreamBeginCaptureToGraph": captureNote, "cuStreamEndCapture": captureNote,
+		"cuGreenCtxCreate": greenNote, "cuCtxFromGreenCtx": greenNote,
+		"CU_STREAM_PER_THREAD": "Each thread has its own, so use it only under runtime.LockOSThread.",
+	},
 	Arrays: map[string][]string{
 		"attributes": {"numAttributes"}, "data": {"numAttributes"}, "dataSizes": {"numAttributes"},
 		"attrs": {"numAttrs"}, "attrsIdxs": {"numAttrs"},
@@ -135,3 +140,10 @@ var nvrtcRules = &api.Rules{
 		"nvrtcGetTileIR.TileIR":                 "fetched:nvrtcGetTileIRSize",
 	},
 }
+
+// Notes on what cuda.h ties to a thread, though the call itself is not about the thread.
+const (
+	captureNote = "Unless its mode is relaxed, a capture must end on the thread that began it: hold [runtime.LockOSThread] from one to the other."
+	greenNote   = "A green context may be used by one thread at a time, and be current to only one. [Driver.In] leaves a context on " +
+		"threads that had none, so use a green one only under [runtime.LockOSThread], pushed and popped by hand."
+)

@@ -58,6 +58,8 @@ const (
 	SharedShm                             // a /dev/shm in common with other processes, which IPC events need
 	PeerAccess                            // access by one device to another's memory
 	RDMA                                  // virtual memory that is fit for GPUDirect RDMA
+	NUMA                                  // NUMA on the host; without it, a device's nearest node reads as -1
+	SharedPoolTrim                        // shareable pools that give memory back before they are destroyed
 
 	allFeatures = 1<<iota - 1
 )
@@ -161,6 +163,7 @@ func (c Config) options() driver.Options {
 		Version: c.DriverVersion,
 		Pools:   has(Pools), PoolSharing: has(PoolSharing), VirtualMemory: has(VirtualMemory), HostNUMA: has(HostNUMA),
 		ConcurrentManaged: has(ConcurrentManaged), SharedShm: has(SharedShm), PeerAccess: has(PeerAccess), RDMA: has(RDMA),
+		NUMA: has(NUMA), SharedPoolTrim: has(SharedPoolTrim),
 		FabricReported: c.Fabric != FabricAbsent, FabricWorks: c.Fabric == FabricWorking, Channel: uint64(c.IMEXChannel),
 		Kernel: kernelNamed, Report: report,
 	}

@@ -16,8 +16,8 @@ type Fault struct {
 	// Function is a C name without a version suffix, such as "cuMemAlloc".
 	//
 	// Empty means any function but those that cugo calls around others:
-	// cuCtxGetCurrent, cuCtxSetCurrent, cuThreadExchangeStreamCaptureMode,
-	// cuGetErrorName and cuGetErrorString.
+	// cuCtxGetCurrent, cuCtxSetCurrent, cuCtxPushCurrent, cuCtxPopCurrent,
+	// cuThreadExchangeStreamCaptureMode, cuGetErrorName and cuGetErrorString.
 	Function string
 
 	// Skip is the number of matching calls that go through first.
@@ -63,7 +63,7 @@ func baseName(symbol string) string {
 
 func incidental(name string) bool {
 	switch name {
-	case "cuCtxGetCurrent", "cuCtxSetCurrent", "cuThreadExchangeStreamCaptureMode", "cuGetErrorName", "cuGetErrorString":
+	case "cuCtxGetCurrent", "cuCtxSetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuThreadExchangeStreamCaptureMode", "cuGetErrorName", "cuGetErrorString":
 		return true
 	}
 	return false

@@ -23,6 +23,12 @@ int cuCtxSetCurrent(uint64_t ctx) {
 	switches++;
 	return 0;
 }
+static _Thread_local uint64_t below;
+int cuCtxPushCurrent_v2(uint64_t ctx) {
+	below = current;
+	return cuCtxSetCurrent(ctx);
+}
+int cuCtxPopCurrent_v2(uint64_t *ctx) { *ctx = current; current = below; return 0; }
 int cuThreadExchangeStreamCaptureMode(int *next) {
 	int old = mode;
 	mode = *next;

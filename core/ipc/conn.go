@@ -25,6 +25,9 @@ func (c *Conn) impl() *conn.Conn { return (*conn.Conn)(c) }
 
 // Limits bound what a [Conn] has lent and not got back. At a bound, Send blocks. A ring that the peer
 // reads counts as one message.
+//
+// Bytes also bounds the allocations that stay mapped in the peer after it has returned them: beyond it the
+// oldest are recalled. While [Stats].RecalledBytes is above it, a Send of memory that the peer has not mapped blocks.
 type Limits struct {
 	Leases int // messages: 1,024 if zero, and at most 65,536
 	Bytes  int // of their buffers: no bound if zero. A message that is larger goes alone.
@@ -38,6 +41,10 @@ type Stats struct {
 	HeldBytes int // of their buffers
 	Exported  int // allocations of this process that the peer may have mapped
 	Imported  int // allocations of the peer that this process may have mapped
+
+	// RecalledBytes are of allocations that the peer has been asked to unmap, and has not yet. Those that
+	// have been closed are freed only then.
+	RecalledBytes int
 }
 
 // NewConn takes over a connected stream socket, also if it fails. It does not wait for the peer, so a
@@ -134,6 +141,9 @@ func (c *Conn) Close() error {
 
 // Shutdown is [Conn.Close], and then waits until each side has finished with all that the other sent, and
 // this side's GPU work on it is done. If the peer is lost before that, it says so.
+//
+// A process can unmap plain memory only when its whole device is idle. If the peer cannot do that within a
+// quarter of a second, or this process cannot because of another peer, Shutdown leaves it to the background.
 func (c *Conn) Shutdown(ctx context.Context) error {
 	if err := c.checkWith(ctx); err != nil {
 		return errors.Join(err, c.Close())
@@ -143,7 +153,7 @@ func (c *Conn) Shutdown(ctx context.Context) error {
 
 // Abort is [Conn.Close] for a peer that has hung. Streams that wait for its writes go on, and that data
 // counts as not whole. What the peer was lent, a ring's slots included, still comes back only when it lets
-// go, or exits.
+// go, or exits; see [Ring.DropReader].
 func (c *Conn) Abort() error {
 	if c.impl().Check() == nil {
 		c.impl().Abort()

@@ -3,6 +3,7 @@ package ipc
 import (
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/internal/legacy"
 	"github.com/cugo/cugo/internal/share"
 	"github.com/cugo/cugo/internal/wire"
 )
@@ -35,7 +36,7 @@ func (d LegacyDescriptor) Import() (*memory.Buffer, error) {
 	if err != nil {
 		return nil, err
 	}
-	a, err := share.ImportLegacy(encoded, func() {})
+	a, err := share.ImportLegacy(encoded, legacy.Unwatched{})
 	return opened(a, 0, d.Size, err)
 }
 

@@ -10,6 +10,9 @@ import (
 type ListenOptions struct {
 	// AllowUser, if set, decides which users may connect, by the id that they have in this process's user
 	// namespace. The socket file is then open to all. By default only this process's own user may.
+	//
+	// Users that the namespace does not map have the id of "nobody". If this process runs as that user, they
+	// are given as -1, and so is a client in a hidden pid namespace, which cannot be told from them.
 	AllowUser func(uid int) bool
 }
 

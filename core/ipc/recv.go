@@ -29,13 +29,26 @@ type Message struct {
 // Recv waits for the next message. Later work on s waits for the sender's work on the buffers, and the host
 // does not. s may be nil if the message has no buffers.
 //
+// The host does wait, as in [Conn.RecvWhole], while s is full, or while four other streams of the device wait
+// for peers: more would take up the GPU's hardware queues, and stop all streams.
+//
 // Messages that were whole when the peer closed or was lost are delivered before that error. One that
 // cannot be imported is an error that leaves the connection usable, and the sender sees [ErrRefused].
 func (c *Conn) Recv(ctx context.Context, s *core.Stream) (*Message, error) {
 	if err := c.checkWith(ctx); err != nil {
 		return nil, err
 	}
-	return newMessage(c.impl().Recv(ctx, (*gpu.Stream)(s)))
+	return newMessage(c.impl().Recv(ctx, (*gpu.Stream)(s), false))
+}
+
+// RecvWhole is [Conn.Recv] that returns a message only once the sender's work on it has finished. No stream
+// is made to wait, so a stalled peer holds up nothing but this call. A server should use it for peers that it
+// does not trust to keep up. If ctx ends first, the message stays next in line.
+func (c *Conn) RecvWhole(ctx context.Context, s *core.Stream) (*Message, error) {
+	if err := c.checkWith(ctx); err != nil {
+		return nil, err
+	}
+	return newMessage(c.impl().Recv(ctx, (*gpu.Stream)(s), true))
 }
 
 func newMessage(got conn.Message, err error) (*Message, error) {

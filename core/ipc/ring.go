@@ -63,8 +63,25 @@ func (r *Ring) AddReader(ctx context.Context, c *Conn) error {
 // Readers returns how many readers the ring waits for.
 func (r *Ring) Readers() int { return r.impl().Readers() }
 
+// SlowReaders returns the connections of the readers that have not finished with the next slot. They hold
+// up [Ring.Acquire], or the ring's stream.
+func (r *Ring) SlowReaders() []*Conn { return retype[Conn](r.impl().SlowReaders()) }
+
+// DropReader makes the ring go on without the reader at the other end of c, if there is one, and does not
+// wait. The ring's stream no longer waits for it, and its slots are written again. If it wakes, it gets
+// [ErrPeerLost] from Next, from the frames that it had not finished, and from a wait on its stream.
+//
+// The connection stays open, and the ring's memory stays lent until the reader closes or exits.
+func (r *Ring) DropReader(c *Conn) error {
+	if err := c.impl().Check(); err != nil {
+		return err
+	}
+	return r.impl().DropReader(c.impl())
+}
+
 // Acquire waits until every reader has released the next slot, and returns it. Work on the ring's stream
-// then waits for the readers' work on it, and the host does not, unless the slots are host memory.
+// then waits for the readers' work on it, and the host does not, unless the slots are host memory or
+// [Conn.Recv] would wait too.
 //
 // The buffer is the ring's, so it needs no Close, and may be used until [Ring.Publish]. Until then, Acquire
 // returns it again.

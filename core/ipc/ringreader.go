@@ -44,12 +44,19 @@ func (r *RingReader) Options() RingOptions {
 }
 
 // Next waits until the next frame is published. Work on the reader's stream then waits for the writer's work
-// on it, and the host does not, unless the slots are host memory. The last frame must have been released.
+// on it, and the host does not, unless the slots are host memory or [Conn.Recv] would wait too. The last
+// frame must have been released.
 //
 // After the frames that were whole, the error matches [ErrPeerClosed] if the writer closed the ring, and
-// [ErrPeerLost] if it was lost.
-func (r *RingReader) Next(ctx context.Context) (Frame, error) {
-	f, err := r.impl().Next(ctx)
+// [ErrPeerLost] if it was lost or has dropped this reader.
+func (r *RingReader) Next(ctx context.Context) (Frame, error) { return r.take(ctx, false) }
+
+// NextWhole is [RingReader.Next] that returns a frame only once the writer's work on it has finished, so
+// that no stream is made to wait.
+func (r *RingReader) NextWhole(ctx context.Context) (Frame, error) { return r.take(ctx, true) }
+
+func (r *RingReader) take(ctx context.Context, whole bool) (Frame, error) {
+	f, err := r.impl().Next(ctx, whole)
 	if err != nil {
 		return Frame{}, err
 	}
@@ -63,6 +70,9 @@ func (f Frame) Release() error { return f.reader.Release(f.Number) }
 // Err returns an error that matches [ErrPeerLost] if the writer was lost before it had finished the frame.
 // Until its work is done, that can still happen: [Frame.Wait] gives the final answer. Both may be called
 // after Release.
+//
+// It is the same if the writer drops the reader before the reader's work on the frame is done, which can
+// happen after Wait too. To rule that out, call Err once that work has finished.
 func (f Frame) Err() error { return f.reader.Dependency(f.Number).Err() }
 
 // Wait waits until the frame is whole, or never will be. It does not wait for the reader's own work.

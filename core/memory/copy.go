@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"context"
 	"unsafe"
 
 	"github.com/cugo/cugo/bindings"
@@ -36,6 +37,9 @@ func copying(s *core.Stream, dst, src *gpu.Buffer, check func() (empty bool, err
 		return err
 	}
 	if err := src.Alloc().UseOn(stream); err != nil {
+		return err
+	}
+	if err := stream.Reserve(context.Background(), 1); err != nil {
 		return err
 	}
 	return stream.Device().Wrap("copy", queue(stream.Device().Capturable(), stream.Handle()))
@@ -121,6 +125,9 @@ func Fill[T ~uint8 | ~int8 | ~uint16 | ~int16 | ~uint32 | ~int32 | ~float32](s *
 	}
 	var err error
 	for offset, driver := 0, stream.Device().Capturable(); offset < buffer.Size() && err == nil; {
+		if err := stream.Reserve(context.Background(), 1); err != nil {
+			return err
+		}
 		span := vmm.Span(buffer, offset)
 		switch at, n := ptr+bindings.DevicePtr(offset), uint64(span)/size; size {
 		case 1:

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"context"
 	"errors"
 	"sync/atomic"
 	"unsafe"
@@ -109,6 +110,9 @@ func queueManaged(s *core.Stream, b *Buffer, op string, queue func(d *gpu.Device
 	}
 	defer b.impl().Leave()
 	if err := b.record().UseOn(stream); err != nil || b.Size() == 0 {
+		return err
+	}
+	if err := stream.Reserve(context.Background(), 1); err != nil {
 		return err
 	}
 	return queue(stream.Device(), stream.Handle(), b.impl())

@@ -10,6 +10,7 @@ import (
 	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/leak"
+	"github.com/cugo/cugo/internal/mem"
 	"github.com/cugo/cugo/internal/pool"
 )
 
@@ -128,10 +129,7 @@ func placePinned(d *gpu.Device, opts PinnedPoolOptions) (Location, error) {
 	case !opts.Shareable && d.Version() >= typedPoolsSince:
 		return OnHost(), nil
 	}
-	node, err := d.Attribute(bindings.DeviceAttributeHostNUMAID)
-	if err == nil && node < 0 {
-		err = errs.Errorf(core.ErrUnsupported, "device %d has no nearest NUMA node; name one with memory.OnNode", d.Ordinal())
-	}
+	node, err := mem.NearestNode(d)
 	return OnNode(node), err
 }
 

@@ -33,17 +33,18 @@ func Default(dev *core.Device) (Resource, error) {
 
 // Plain returns the resource of plain memory on the stream's device (cuMemAlloc). It is a hundred
 // times slower than a pool, and the only kind that has a legacy IPC handle.
-//
-// The driver frees such memory only when the whole device is idle, so the free waits in the
-// background for that moment.
 func Plain() Resource { return direct(0) }
 
 // Pinned returns the resource of page-locked host memory (cuMemHostAlloc), which the CPU and
-// every device can address. It is freed as that of [Plain] is; [NewPinnedPool] is faster.
+// every device can address.
+//
+// The driver frees such memory only when the whole device is idle, and holds up other threads until it
+// is. So the free waits in the background for that moment, or for a second if none comes, and for as long
+// as a stream waits for another process. [NewPinnedPool] has no such cost, and is faster.
 func Pinned() Resource { return direct(gpu.Host) }
 
 // Managed returns the resource of memory that moves to the processor that touches it
-// (cuMemAllocManaged). It is freed as that of [Plain] is.
+// (cuMemAllocManaged). It is freed as that of [Pinned] is.
 func Managed() Resource { return direct(gpu.Managed) }
 
 // direct allocates memory with these traits, outside stream order.

@@ -169,8 +169,8 @@ func (opts VirtualOptions) supported(d *gpu.Device) error {
 	if err == nil && opts.Location == OnHost() {
 		err = d.RequireVersion(typedPoolsSince, "virtual memory on the host with no NUMA node")
 	}
-	if err == nil && opts.Location.kind == bindings.MemLocationTypeHostNUMA && d.Version() >= numaPoolAttributeSince {
-		err = d.Require(bindings.DeviceAttributeHostNUMAVirtualMemoryManagementSupported, "virtual memory on a NUMA node")
+	if err == nil && opts.Location.kind == bindings.MemLocationTypeHostNUMA {
+		err = vmm.RequireOnNode(d)
 	}
 	if err == nil && opts.Sharing == ShareFD {
 		err = d.Require(bindings.DeviceAttributeHandleTypePosixFileDescriptorSupported, "sharing by file descriptor")

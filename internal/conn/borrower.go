@@ -30,14 +30,16 @@ type borrower struct {
 	defined     map[uint64]*definition // until RECALL
 	definitions int                    // those too that are recalled and not yet unmapped
 	regions     int                    // how many of them are regions
+	legacy      int                    // and how many of those are of plain memory
 	defineBytes int                    // of their frames
 	hostMemory  bool                   // a region was host memory, which the CPU may be using
 
 	page     *counter.Page
+	offer    int  // see takeOffer
 	pageLost bool // there was no room for its fd
 }
 
-func newBorrower() borrower { return borrower{defined: map[uint64]*definition{}} }
+func newBorrower() borrower { return borrower{defined: map[uint64]*definition{}, offer: -1} }
 
 // borrowedLease is a message that has arrived, and has not been answered with DONE.
 type borrowedLease struct {
@@ -49,6 +51,7 @@ type borrowedLease struct {
 	unordered  bool             // the data was not complete, and the counter page was lost
 	bytes      int
 	bodyBytes  int
+	shadow     int // the fd that came with an invitation, or -1
 	attachment Attachment
 	refs       atomic.Int32 // its open buffers and events, and the call that is opening it
 	refused    bool
@@ -61,9 +64,10 @@ func (c *Conn) onPage(page wire.Page) (err error) {
 	if c.in.pageLost = page.FD < 0; c.in.pageLost {
 		return nil
 	}
-	if c.in.page, err = counter.Map(page.FD, counter.Size); err != nil {
+	if c.in.page, err = counter.Map(counter.FDs{Page: page.FD, Shadow: c.in.offer}, counter.Size); err != nil {
 		return err
 	}
+	c.in.takeOffer() // the page has it now
 	sys.Close(page.FD)
 	return nil
 }
@@ -78,7 +82,7 @@ func (c *Conn) onMessage(m *wire.Message, bodyBytes int) error {
 	case m.Value != 0 && (in.page == nil && !in.pageLost || len(m.Buffers) == 0):
 		return errors.New("a message names a counter, with no page or no buffer")
 	}
-	l := &borrowedLease{conn: c, message: m, regions: make([]*definition, len(m.Buffers)), bodyBytes: bodyBytes}
+	l := &borrowedLease{conn: c, message: m, regions: make([]*definition, len(m.Buffers)), bodyBytes: bodyBytes, shadow: -1}
 	for i, b := range m.Buffers {
 		size := 0
 		if b.Region != 0 {
@@ -101,6 +105,9 @@ func (c *Conn) onMessage(m *wire.Message, bodyBytes int) error {
 	if l.unordered = m.Value != 0 && in.pageLost; m.Value != 0 && !in.pageLost {
 		l.counter = in.page.Counter(m.Lane)
 		l.dependency = gpu.Dependency{Counter: l.counter, Value: m.Value}
+	}
+	if m.Ring != nil {
+		l.shadow = in.takeOffer()
 	}
 	in.lastLease = m.Lease
 	in.leases++
@@ -143,6 +150,7 @@ func (c *Conn) refuse(l *borrowedLease) {
 
 // giveBack answers a lease with DONE.
 func (c *Conn) giveBack(l *borrowedLease) {
+	sys.Close(l.shadow)
 	c.in.leases--
 	c.in.bytes -= l.bytes
 	c.in.bodyBytes -= l.bodyBytes
@@ -175,5 +183,12 @@ func (l *borrowedLease) Free(a *gpu.Alloc) error {
 func (l *borrowedLease) release() {
 	if l.refs.Add(-1) == 0 {
 		l.conn.update(func() { l.conn.giveBack(l) })
+	}
+}
+
+// dropIncomplete refuses the messages that a lost peer did not finish.
+func (c *Conn) dropIncomplete() {
+	if c.refuseQueued(func(l *borrowedLease) bool { return l.dependency.Err() != nil }) {
+		c.in.droppedIncomplete = true
 	}
 }

@@ -22,8 +22,10 @@ type Conn struct {
 	sending  chan struct{} // a lock that a context can give up on, held by the one Send that may call the driver
 	greeted  chan struct{} // closed at the peer's HELLO
 	ended    chan struct{} // closed when nothing more can be sent
+	returned chan struct{} // closed when the connection is ending, and all that is left is to close legacy handles
 	finished chan struct{} // closed after cleanUp
 	changes  atomic.Uint64 // counts calls to update, for waiters that spin
+	peerLeft atomic.Bool   // the socket has ended
 	faults   faultWatch
 
 	// mu is never held during a driver call: a crash must be handled while such a call is stuck.
@@ -55,12 +57,12 @@ type Limits struct{ Leases, Bytes int }
 const defaultLeases = 1024
 
 // Stats are a connection's counters. ipc.Stats documents them.
-type Stats struct{ Lent, LentBytes, Held, HeldBytes, Exported, Imported int }
+type Stats struct{ Lent, LentBytes, Held, HeldBytes, Exported, Imported, RecalledBytes int }
 
 // New takes over a connected stream socket, also if it fails.
 func New(socket *net.UnixConn) (*Conn, error) {
 	c := &Conn{
-		sending: make(chan struct{}, 1), greeted: make(chan struct{}), ended: make(chan struct{}), finished: make(chan struct{}),
+		sending: make(chan struct{}, 1), greeted: make(chan struct{}), ended: make(chan struct{}), returned: make(chan struct{}), finished: make(chan struct{}),
 		attachments: map[Attachment]struct{}{}, out: newLender(), in: newBorrower(),
 	}
 	c.faults.conn = c
@@ -115,6 +117,7 @@ func (c *Conn) await(ctx context.Context, try func() bool) error {
 		if spin {
 			seen := c.changes.Load()
 			c.mu.Unlock()
+			c.socket.Flush()                                   // try may have queued frames
 			changed, _ := gpu.Spin(ctx, func() (bool, error) { // this poll has no error
 				c.socket.Poll()
 				return c.changes.Load() != seen, nil
@@ -127,6 +130,7 @@ func (c *Conn) await(ctx context.Context, try func() bool) error {
 		}
 		changed := c.changed
 		c.mu.Unlock()
+		c.socket.Flush()
 		select {
 		case <-changed:
 		case <-ctx.Done():
@@ -158,14 +162,17 @@ func (c *Conn) AwaitHello(ctx context.Context) (err error) {
 // SetLimits replaces the bounds on what the connection lends.
 func (c *Conn) SetLimits(limits Limits) {
 	limits.Leases = cmp.Or(limits.Leases, defaultLeases)
-	c.update(func() { c.out.limits = limits })
+	c.update(func() {
+		c.out.limits = limits
+		c.retireExcess()
+	})
 }
 
 // Stats reads the connection's counters.
 func (c *Conn) Stats() Stats {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return Stats{len(c.out.leases), c.out.bytes, c.in.leases, c.in.bytes, len(c.out.regions), c.in.regions}
+	return Stats{len(c.out.leases), c.out.bytes, c.in.leases, c.in.bytes, len(c.out.regions), c.in.regions, c.out.recalledBytes}
 }
 
 // Done is closed when nothing more can be sent.

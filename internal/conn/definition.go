@@ -32,10 +32,27 @@ type definition struct {
 	importing sync.Mutex
 	pool      *pool.Pool
 	buffer    *gpu.Buffer
-	unmapped  func() // called when a legacy handle has been closed
 }
 
 func (d *definition) isPool() bool { return d.Descriptor.Kind == wire.KindPool }
+
+func (d *definition) isLegacy() bool { return d.Descriptor.Kind == wire.KindLegacy }
+
+// legacyClosing learns of the end of one attempt to open a definition's legacy handle.
+type legacyClosing struct {
+	*definition
+	opened bool
+}
+
+// Awaited implements legacy.Closing. A peer that has left waits for no DROPPED.
+func (l *legacyClosing) Awaited() bool { return !l.conn.peerLeft.Load() }
+
+// Closed implements legacy.Closing.
+func (l *legacyClosing) Closed() {
+	if l.opened {
+		l.conn.update(func() { l.conn.disposed(l.definition) })
+	}
+}
 
 func (c *Conn) onDefine(define *wire.Define, bodyBytes int) error {
 	in := &c.in
@@ -56,6 +73,10 @@ func (c *Conn) onDefine(define *wire.Define, bodyBytes int) error {
 	if !d.isPool() {
 		in.regions++
 	}
+	if d.isLegacy() {
+		in.legacy++
+	}
+	in.noteOffer(&define.Descriptor)
 	in.lastID, in.defined[define.ID] = define.ID, d
 	in.definitions++
 	in.defineBytes += bodyBytes
@@ -91,19 +112,17 @@ func (c *Conn) releaseDefinition(d *definition) {
 		return
 	}
 	sys.Close(d.Descriptor.FDs...)
-	gone := func() { c.update(func() { c.disposed(d) }) }
 	switch {
 	case d.pool != nil:
 		d.pool.Device().Later(d.pool.Drop)
 		c.disposed(d)
 	case d.buffer == nil:
 		c.disposed(d)
-	case d.Descriptor.Kind == wire.KindLegacy:
-		d.unmapped = gone // closing it waits for the device
+	case d.isLegacy(): // closing it waits for the device, and ends in legacyClosing.Closed
 		d.buffer.Alloc().Device().Later(d.buffer.Drop)
 	default:
 		d.buffer.Alloc().Device().Later(func() error {
-			defer gone()
+			defer c.update(func() { c.disposed(d) })
 			return d.buffer.Drop()
 		})
 	}
@@ -116,7 +135,9 @@ func (c *Conn) disposed(d *definition) {
 	if d.isPool() {
 		return
 	}
-	c.in.regions--
+	if c.in.regions--; d.isLegacy() {
+		c.in.legacy--
+	}
 	c.socket.Queue(wire.Dropped{ID: d.ID}.Frame())
 	if d.parent != nil {
 		c.releaseDefinition(d.parent)
@@ -153,11 +174,10 @@ func (d *definition) open(dev *gpu.Device) error {
 			a, err = d.parent.pool.ImportPointer(desc.Handle, desc.Offset+desc.Size)
 		}
 	case wire.KindLegacy:
-		a, err = share.ImportLegacy(desc, func() {
-			if d.unmapped != nil {
-				d.unmapped()
-			}
-		})
+		closing := &legacyClosing{definition: d}
+		if a, err = share.ImportLegacy(desc, closing); err == nil {
+			closing.opened = true
+		}
 		desc.Offset = 0 // the record starts there
 	default:
 		a, err = share.ImportVirtual(desc, vmm.ImportOptions{Fallback: dev, ReadOnly: d.ReadOnly})

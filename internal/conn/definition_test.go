@@ -39,3 +39,21 @@ func TestLimitsOfDefinitions(t *testing.T) {
 		require.NoError(t, errors.Join(peer.Close(), c.Shutdown(t.Context())))
 	}
 }
+
+func TestSenderWaitsAtTheLimitsOfDefinitions(t *testing.T) {
+	c := &Conn{out: newLender()}
+	p := &pendingMessage{defines: map[regionKey]*wire.Descriptor{{}: {}}, defineBytes: 100}
+	c.out.defineBytes = mostDefineBytes - 100
+	require.True(t, c.roomToDefine(p))
+	c.out.defineBytes++
+	require.False(t, c.roomToDefine(p))
+	require.True(t, c.roomToDefine(new(pendingMessage)), "a region that is mapped already needs no room")
+
+	c.out.defineBytes = 0
+	for id := range uint64(mostRegions - 1) {
+		c.out.regions[id] = nil
+	}
+	require.True(t, c.roomToDefine(p))
+	c.out.regions[mostRegions] = nil
+	require.False(t, c.roomToDefine(p))
+}

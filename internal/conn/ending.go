@@ -5,16 +5,20 @@ import (
 	"time"
 
 	"github.com/cugo/cugo/internal/errs"
+	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/leak"
 	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/internal/wire"
 )
 
 const (
-	// exitGrace stands in for the exit of a peer that sent no pidfd.
+	// exitGrace is how long GPU work may go on after the last process has closed the socket. On an H200 it
+	// was 40 ms. A pidfd tells of the peer itself, but not of a child that it forked.
 	exitGrace = 500 * time.Millisecond
 	// releaseEvery is how often counters are raised again while a lost peer's GPU may lower them.
 	releaseEvery = 5 * time.Millisecond
+	// legacyWait is how long Shutdown waits for legacy handles to be closed.
+	legacyWait = 250 * time.Millisecond
 	// lingerFor is how long a closing socket waits for the peer to read the last frames.
 	lingerFor = 5 * time.Second
 )
@@ -35,9 +39,19 @@ func (c *Conn) Abort() {
 func (c *Conn) Shutdown(ctx context.Context) error {
 	c.Close()
 	select {
-	case <-c.finished:
+	case <-c.returned:
 	case <-ctx.Done():
 		return errs.Cancelled(ctx)
+	}
+	for over := false; !over; {
+		select {
+		case <-c.finished:
+			over = true
+		case <-time.After(legacyWait):
+			over = c.mayLeaveLegacy()
+		case <-ctx.Done():
+			return errs.Cancelled(ctx)
+		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -45,6 +59,15 @@ func (c *Conn) Shutdown(ctx context.Context) error {
 		return c.state.loss
 	}
 	return nil
+}
+
+// mayLeaveLegacy reports whether Shutdown may return while legacy handles are still open. This side's own
+// are waited for as long as that helps the peer, and no other peer stands in the way.
+func (c *Conn) mayLeaveLegacy() bool {
+	c.mu.Lock()
+	finishing, owed := c.state.phase == finished, c.in.legacy > 0 && c.state.connected()
+	c.mu.Unlock()
+	return !finishing && c.socket.Flush() == nil && (!owed || gpu.WaitsForPeers())
 }
 
 func (c *Conn) peerExited() { c.update(func() { c.apply(c.state.peerExited()) }) }
@@ -63,7 +86,7 @@ func (c *Conn) contextLost(err error) {
 		c.apply(c.state.socketEnded(err, oneDevice) | refuseQueued)
 	})
 	if first {
-		c.closeSocket()
+		go c.closeSocket()
 	}
 }
 
@@ -80,7 +103,10 @@ func (c *Conn) apply(todo actions) {
 		c.releaseStreams()
 	}
 	if todo&dropBorrowed != 0 {
-		c.in.droppedIncomplete = c.refuseQueued(func(l *borrowedLease) bool { return l.dependency.Err() != nil })
+		c.peerLeft.Store(true)
+		if c.in.page == nil || !c.in.page.Provisional() { // or else Recv finds out
+			c.dropIncomplete()
+		}
 		c.forgetDefinitions()
 	}
 	if todo&refuseQueued != 0 {
@@ -89,8 +115,8 @@ func (c *Conn) apply(todo actions) {
 	if todo&stopReading != 0 {
 		c.socket.StopReading()
 	}
-	if todo&startExitTimer != 0 {
-		time.AfterFunc(exitGrace, c.peerExited)
+	if todo&startGrace != 0 {
+		time.AfterFunc(exitGrace, func() { c.update(func() { c.apply(c.state.graceEnded()) }) })
 	}
 	if todo&reclaimLent != 0 {
 		c.reclaimAll()
@@ -100,7 +126,16 @@ func (c *Conn) apply(todo actions) {
 
 // finishIfNothingLent is called after each change of state, and after each lease or region ends.
 func (c *Conn) finishIfNothingLent() {
-	if len(c.out.leases)+len(c.out.regions)+c.in.leases+c.in.regions == 0 && c.state.nothingLent()&cleanUp != 0 {
+	regions := len(c.out.regions) + c.in.regions
+	if c.state.phase < draining || len(c.out.leases)+c.in.leases > 0 || regions > c.out.legacy+c.in.legacy {
+		return
+	}
+	select {
+	case <-c.returned:
+	default:
+		close(c.returned)
+	}
+	if regions == 0 && c.state.nothingLent()&cleanUp != 0 {
 		go c.cleanUp()
 	}
 }
@@ -148,6 +183,7 @@ func (c *Conn) cleanUp() {
 	c.update(func() { // pools are all that can be left
 		c.forgetDefinitions()
 		c.retireAll()
+		sys.Close(c.in.takeOffer())
 	})
 	c.faults.stop()
 	c.closeSocket()
@@ -158,7 +194,7 @@ func (c *Conn) cleanUp() {
 		errs.Warn(c.in.page.Close())
 	}
 	if c.out.page != nil {
-		sys.Close(c.out.pageFD)
+		sys.Close(c.out.pageFDs.Page, c.out.pageFDs.Shadow)
 		errs.Warn(c.out.page.Close())
 	}
 	close(c.finished)

@@ -20,32 +20,51 @@ type lender struct {
 	lastLease uint64
 	lastID    uint64
 	leases    map[uint64]*lentLease
-	bytes     int                     // of the leases' buffers
-	bodyBytes int                     // of their frames
-	lent      map[*gpu.Lifetime]int   // how many leases each allocation or event is in
-	failed    map[*gpu.Lifetime]error // how its last lease ended, if badly
-	lostLease bool                    // a lease was open when the peer was lost
+	bytes     int                           // of the leases' buffers
+	bodyBytes int                           // of their frames
+	lent      map[*gpu.Lifetime]int         // how many leases each allocation or event is in
+	failed    map[*gpu.Lifetime]failedLease // how its last lease ended, if badly
+	lostLease bool                          // a lease was open when the peer was lost
 
-	regions map[uint64]*lentRegion // until DROPPED
-	current map[regionKey]*lentRegion
-	idle    list.List // of current regions with no lease, oldest first
-	pools   map[*pool.Pool]*lentPool
+	regions       map[uint64]*lentRegion // until DROPPED
+	current       map[regionKey]*lentRegion
+	idle          list.List // of current regions with no lease, oldest first
+	idleBytes     int
+	recalledBytes int // of the regions that wait for DROPPED
+	defineBytes   int // of the regions' frames
+	legacy        int // how many of the regions are of plain memory
+	pools         map[*pool.Pool]*lentPool
 
 	page     *counter.Page
-	pageFD   int // until PAGE is queued
+	pageFDs  counter.FDs         // until PAGE is queued
+	offers   map[uint64]struct{} // the ids of offered shadows, until DROPPED
 	counters []streamCounter
 }
 
+var noFDs = counter.FDs{Page: -1, Shadow: -1}
+
 func newLender() lender {
 	return lender{
-		limits: Limits{Leases: defaultLeases}, leases: map[uint64]*lentLease{}, lent: map[*gpu.Lifetime]int{}, failed: map[*gpu.Lifetime]error{},
-		regions: map[uint64]*lentRegion{}, current: map[regionKey]*lentRegion{}, pools: map[*pool.Pool]*lentPool{}, pageFD: -1,
+		limits: Limits{Leases: defaultLeases}, leases: map[uint64]*lentLease{}, lent: map[*gpu.Lifetime]int{}, failed: map[*gpu.Lifetime]failedLease{},
+		regions: map[uint64]*lentRegion{}, current: map[regionKey]*lentRegion{}, pools: map[*pool.Pool]*lentPool{},
+		pageFDs: noFDs, offers: map[uint64]struct{}{},
 	}
+}
+
+// reference keeps a buffer's allocation, or an event, for a lease.
+type reference struct {
+	*gpu.Lifetime
+	reuses uint32 // a cache hands out the same allocation again, and its next owner has no part in this lease
+}
+
+type failedLease struct {
+	reuses uint32
+	err    error
 }
 
 // lentLease is a message that the peer has not finished with.
 type lentLease struct {
-	refs       []*gpu.Lifetime // of each buffer and event
+	refs       []reference // of each buffer and event
 	regions    []*lentRegion
 	bytes      int
 	bodyBytes  int
@@ -83,20 +102,19 @@ func (c *Conn) endLease(id uint64, failure error) {
 			c.retire(r)
 		} else if r.leases == 0 {
 			r.idle = o.idle.PushBack(r)
+			o.idleBytes += r.root.Size()
 		}
 	}
-	for o.idle.Len() > idleRegions {
-		c.retire(o.idle.Front().Value.(*lentRegion))
-	}
+	c.retireExcess()
 	if len(o.failed) > failuresKept && c.state.connected() {
 		clear(o.failed)
 	}
 	for _, a := range l.refs {
-		if o.lent[a]--; o.lent[a] == 0 {
-			delete(o.lent, a)
+		if o.lent[a.Lifetime]--; o.lent[a.Lifetime] == 0 {
+			delete(o.lent, a.Lifetime)
 		}
 		if failure != nil {
-			o.failed[a] = failure
+			o.failed[a.Lifetime] = failedLease{a.reuses, failure}
 		}
 		a.ReleaseLater()
 	}
@@ -126,7 +144,10 @@ func (c *Conn) WaitReturned(ctx context.Context, b *gpu.Buffer) (failure error) 
 		if c.out.lent[life] > 0 {
 			return false
 		}
-		if failure = c.out.failed[life]; errors.Is(failure, errs.ErrRefused) {
+		if last := c.out.failed[life]; last.reuses == b.Alloc().Reuses() {
+			failure = last.err
+		}
+		if errors.Is(failure, errs.ErrRefused) {
 			delete(c.out.failed, life)
 		}
 		return true

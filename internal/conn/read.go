@@ -15,17 +15,22 @@ import (
 func (c *Conn) read() {
 	cause := c.socket.Run()
 	fault, _ := errors.AsType[peerFault](cause)
-	closeNow := false
+	var after state
 	c.update(func() {
 		if violation, ok := errors.AsType[wire.Violation](cause); ok && !errors.As(cause, new(peerFault)) && c.state.connected() {
 			c.socket.Queue(wire.Fault{Text: "the other side refused what it was sent: " + violation.Error()}.Frame())
 		}
 		c.apply(c.state.socketEnded(explainEnd(cause), fault.Stopped))
-		closeNow = c.state.phase != finished // or else cleanUp closes it, after the last frames
+		after = c.state
 	})
-	if closeNow {
-		c.socket.Close()
+	if after.phase == finished {
+		return // cleanUp closes the socket, after the last frames
 	}
+	if after.phase == peerLost && after.peer == exited {
+		c.socket.AwaitHangUp()
+	}
+	c.socket.Close()
+	c.update(func() { c.apply(c.state.socketHungUp()) })
 }
 
 // peerFault ends the reading of a socket whose peer sent FAULT.

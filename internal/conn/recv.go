@@ -31,14 +31,15 @@ func (m *Message) close() (err error) {
 	return err
 }
 
-// Recv waits for the next message, and orders s after the sender's work on it.
-func (c *Conn) Recv(ctx context.Context, s *gpu.Stream) (Message, error) {
-	l, err := c.take(ctx, s, &c.in.messages)
+// Recv waits for the next message, and orders s after the sender's work on it. With whole, it
+// waits for that work on the host.
+func (c *Conn) Recv(ctx context.Context, s *gpu.Stream, whole bool) (Message, error) {
+	l, err := c.take(ctx, s, &c.in.messages, whole)
 	if err != nil {
 		return Message{}, err
 	}
 	defer l.release()
-	m, err := l.open(s)
+	m, err := l.open(ctx, s)
 	if len(m.Buffers) > 0 {
 		c.faults.arm()
 	}
@@ -46,19 +47,20 @@ func (c *Conn) Recv(ctx context.Context, s *gpu.Stream) (Message, error) {
 }
 
 // RecvInvitation waits for the next invitation to a ring, and calls join with its one buffer. The lease
-// lasts as long as the views that join takes of it. join owns the ring's fds, and its attachment counts even
+// lasts as long as the views that join takes of it. join owns the ring's fds and the shadow's, and its attachment counts even
 // with an error.
-func (c *Conn) RecvInvitation(ctx context.Context, s *gpu.Stream, join func(*wire.Ring, *gpu.Buffer) (Attachment, error)) error {
-	l, err := c.take(ctx, s, &c.in.invitations)
+func (c *Conn) RecvInvitation(ctx context.Context, s *gpu.Stream, join func(ring *wire.Ring, shadow int, whole *gpu.Buffer) (Attachment, error)) error {
+	l, err := c.take(ctx, s, &c.in.invitations, false)
 	if err != nil {
 		return err
 	}
 	defer l.release()
-	m, err := l.open(s)
+	m, err := l.open(ctx, s)
 	if err != nil {
 		return err
 	}
-	attachment, err := join(m.Encoded.Ring, m.Buffers[0])
+	attachment, err := join(m.Encoded.Ring, l.shadow, m.Buffers[0])
+	l.shadow = -1
 	if l.refused = err != nil; attachment != nil {
 		c.update(func() {
 			l.attachment, c.attachments[attachment] = attachment, struct{}{}
@@ -73,56 +75,95 @@ func (c *Conn) RecvInvitation(ctx context.Context, s *gpu.Stream, join func(*wir
 	return nil
 }
 
-// take waits for the first lease of a queue, and removes it. The caller must release it.
-func (c *Conn) take(ctx context.Context, s *gpu.Stream, queue *[]*borrowedLease) (l *borrowedLease, refusal error) {
+// take waits for the first lease of a queue, and removes it. The caller must release it. A lease stays in
+// the queue until nothing more has to be waited for, so a call that gives up loses none.
+func (c *Conn) take(ctx context.Context, s *gpu.Stream, queue *[]*borrowedLease, whole bool) (*borrowedLease, error) {
 	if s != nil {
 		if err := s.Check("receive"); err != nil {
 			return nil, err
 		}
 		c.faults.use(s.Device())
 	}
-	if ctx.Err() != nil {
-		return nil, errs.Cancelled(ctx)
+	var ready *borrowedLease // the one that s has been found fit to receive
+	for start := time.Now(); ctx.Err() == nil; {
+		var first *borrowedLease
+		var refusal error
+		taken := false
+		err := c.await(ctx, func() bool {
+			first, refusal = c.peek(s, *queue)
+			if taken = first != nil && (first == ready || first.counter == nil && (s == nil || !s.Device().Blocked())); taken {
+				(*queue)[0], *queue = nil, (*queue)[1:]
+				first.refs.Store(1)
+			}
+			return first != nil || refusal != nil
+		})
+		if err = cmp.Or(err, refusal); err != nil || taken {
+			return first, err
+		}
+		if ok, err := c.admit(s, first, whole); err != nil {
+			return nil, err
+		} else if ok {
+			ready = first
+		} else {
+			gpu.Backoff(time.Since(start))
+		}
 	}
-	err := c.await(ctx, func() bool {
-		l, refusal = c.pop(s, queue)
-		return l != nil || refusal != nil
-	})
-	return l, cmp.Or(err, refusal)
+	return nil, errs.Cancelled(ctx)
 }
 
-// pop returns neither a lease nor an error if the caller should wait.
-func (c *Conn) pop(s *gpu.Stream, queue *[]*borrowedLease) (*borrowedLease, error) {
+// peek returns the first lease. It returns neither a lease nor an error if the caller should wait.
+func (c *Conn) peek(s *gpu.Stream, queue []*borrowedLease) (*borrowedLease, error) {
 	switch {
 	case c.state.closedByUser:
 		return nil, errs.Closed("connection")
-	case len(*queue) == 0 && c.in.droppedIncomplete:
+	case len(queue) == 0 && c.in.droppedIncomplete:
 		return nil, c.state.loss
-	case len(*queue) == 0:
+	case len(queue) == 0:
 		return nil, c.state.err
-	}
-	l := (*queue)[0]
-	if s == nil && len(l.regions) > 0 {
+	case s == nil && len(queue[0].regions) > 0:
 		return nil, errs.Invalid("the next message has buffers, so receiving it needs a stream")
-	}
-	if s != nil && s.IsClosed() {
+	case s != nil && s.IsClosed():
 		return nil, errs.Closed("stream")
 	}
-	(*queue)[0], *queue = nil, (*queue)[1:]
-	l.refs.Store(1)
-	return l, nil
+	return queue[0], nil
+}
+
+// admit reports whether l can be opened on s with no call that could be held up.
+func (c *Conn) admit(s *gpu.Stream, l *borrowedLease, whole bool) (bool, error) {
+	if blocked := s.Device().Blocked(); blocked || l.counter == nil {
+		return !blocked, nil
+	}
+	if err := s.EnterLive("receive"); err != nil {
+		return false, err
+	}
+	defer s.Leave()
+	if err := l.counter.Page().Prepare(s.Device()); errors.Is(err, errs.ErrClosed) {
+		return false, nil // the connection has finished, and l is no longer queued
+	} else if err != nil {
+		return false, err
+	}
+	finished, err := l.counter.Outcome(l.dependency.Value)
+	switch {
+	case err != nil:
+		c.update(c.dropIncomplete)
+		return false, nil
+	case finished || whole:
+		return finished, nil
+	}
+	return s.AdmitPeerWait(l.dependency)
 }
 
 // exitLag is how long a failed import waits to learn that the reason was the peer's death.
 const exitLag = 100 * time.Millisecond
 
 // blamePeer adds the peer's loss to a failure that it may have caused.
-func (c *Conn) blamePeer(err error) error {
+func (c *Conn) blamePeer(ctx context.Context, err error) error {
 	if errors.Is(err, errs.ErrPeerLost) {
 		return err
 	}
 	select {
 	case <-c.ended:
+	case <-ctx.Done():
 	case <-time.After(exitLag):
 	}
 	c.mu.Lock()
@@ -131,7 +172,7 @@ func (c *Conn) blamePeer(err error) error {
 }
 
 // open imports a lease. If that fails, the lease is refused.
-func (l *borrowedLease) open(s *gpu.Stream) (Message, error) {
+func (l *borrowedLease) open(ctx context.Context, s *gpu.Stream) (Message, error) {
 	m := Message{Encoded: l.message, Dependency: l.dependency}
 	err := l.openBuffers(s, &m)
 	for i := 0; err == nil && i < len(l.message.Events); i++ {
@@ -144,7 +185,7 @@ func (l *borrowedLease) open(s *gpu.Stream) (Message, error) {
 	if err != nil {
 		l.refused = true
 		sys.Close(l.message.FDs()...)
-		return Message{}, l.conn.blamePeer(errors.Join(err, m.close()))
+		return Message{}, l.conn.blamePeer(ctx, errors.Join(err, m.close()))
 	}
 	return m, nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/pool"
 	"github.com/cugo/cugo/internal/share"
@@ -23,12 +24,14 @@ type regionKey struct {
 // go on using and may close, until the peer has unmapped it.
 type lentRegion struct {
 	regionKey
-	conn     *Conn
-	id       uint64
-	pool     *lentPool
-	leases   int
-	idle     *list.Element
-	recalled bool
+	conn      *Conn
+	id        uint64
+	pool      *lentPool
+	leases    int
+	idle      *list.Element
+	recalled  bool
+	legacy    bool
+	bodyBytes int // of its DEFINE
 }
 
 // lentPool is a pool whose handle has crossed.
@@ -78,6 +81,7 @@ func (c *Conn) retire(r *lentRegion) {
 	c.out.notIdle(r)
 	if r.leases == 0 && !r.recalled {
 		r.recalled = true
+		c.out.recalledBytes += r.root.Size()
 		c.socket.Queue(wire.Recall{ID: r.id}.Frame())
 	}
 }
@@ -86,7 +90,40 @@ func (o *lender) notIdle(r *lentRegion) {
 	if r.idle != nil {
 		o.idle.Remove(r.idle)
 		r.idle = nil
+		o.idleBytes -= r.root.Size()
 	}
+}
+
+// retireExcess recalls the regions that have been idle for longest. If their owner closed them while the
+// peer was stopped, they could not be freed, so the limit on bytes bounds them too. The latest one stays
+// whatever its size, so that views of one large allocation are not mapped again and again.
+func (c *Conn) retireExcess() {
+	o := &c.out
+	for o.idle.Len() > idleRegions || o.idle.Len() > 1 && o.limits.Bytes > 0 && o.idleBytes > o.limits.Bytes {
+		c.retire(o.idle.Front().Value.(*lentRegion))
+	}
+}
+
+// The peer counts a recalled pool until its regions are dropped, and this side does not. Each such pool has
+// a region, whose frame is the larger, so half of the format's limits is safe.
+const (
+	mostRegions     = wire.MaxDefinitions / 2
+	mostDefineBytes = wire.MaxDefineBytes / 2
+)
+
+// roomToDefine reports whether the peer may be given p's new regions now. If not, it recalls idle regions.
+func (c *Conn) roomToDefine(p *pendingMessage) bool {
+	o := &c.out
+	if len(p.defines) == 0 {
+		return true
+	}
+	if len(o.regions)+len(p.defines) > mostRegions || o.defineBytes+p.defineBytes > mostDefineBytes {
+		for o.idle.Len() > 0 {
+			c.retire(o.idle.Front().Value.(*lentRegion))
+		}
+		return false
+	}
+	return o.limits.Bytes == 0 || o.recalledBytes <= o.limits.Bytes
 }
 
 func (c *Conn) retireAll() {
@@ -99,6 +136,10 @@ func (c *Conn) retireAll() {
 }
 
 func (c *Conn) onDropped(dropped wire.Dropped) error {
+	if _, offer := c.out.offers[dropped.ID]; offer {
+		delete(c.out.offers, dropped.ID)
+		return nil
+	}
 	r := c.out.regions[dropped.ID]
 	if r == nil || !r.recalled {
 		return fmt.Errorf("it dropped region %d, which was not recalled", dropped.ID)
@@ -107,7 +148,12 @@ func (c *Conn) onDropped(dropped wire.Dropped) error {
 	return nil
 }
 
+// forgetRegion ends a recalled region, which the peer no longer maps.
 func (c *Conn) forgetRegion(r *lentRegion) {
+	c.out.recalledBytes -= r.root.Size()
+	if c.out.defineBytes -= r.bodyBytes; r.legacy {
+		c.out.legacy--
+	}
 	delete(c.out.regions, r.id)
 	r.root.Device().Later(func() error { return r.root.RemoveImporter(r) })
 	c.finishIfNothingLent()
@@ -149,6 +195,9 @@ func (p *pendingMessage) export(roots []regionKey, pools []*pool.Pool) error {
 			return err
 		}
 		p.defines[key] = &d
+		if p.defineBytes += len((&wire.Define{Descriptor: d}).Frame().Body); p.defineBytes > mostDefineBytes {
+			return errs.Invalid("the message's buffers have too many chunks: describing them takes more than %d bytes", mostDefineBytes)
+		}
 	}
 	return nil
 }
@@ -177,6 +226,11 @@ func (c *Conn) region(p *pendingMessage, key regionKey) *lentRegion {
 	r.id, define.ID = o.lastID, o.lastID
 	o.regions[r.id], o.current[key] = r, r
 	key.root.AddImporter(r)
-	c.socket.Queue(define.Frame())
+	frame := define.Frame()
+	r.bodyBytes, r.legacy = len(frame.Body), define.Descriptor.Kind == wire.KindLegacy
+	if o.defineBytes += r.bodyBytes; r.legacy {
+		o.legacy++
+	}
+	c.socket.Queue(frame)
 	return r
 }

@@ -23,6 +23,7 @@ type Outgoing struct {
 	Meta        []byte
 
 	Ring       *wire.Ring // makes it an invitation; Send takes over its fds too
+	Shadow     int        // with Ring, the shadow of its page or -1; likewise
 	Attachment Attachment // lasts as long as the lease, if Send succeeds
 }
 
@@ -33,10 +34,13 @@ type pendingMessage struct {
 	roots   []regionKey // of each buffer; zero for an empty one
 	defines map[regionKey]*wire.Descriptor
 	pools   map[*pool.Pool]*wire.Descriptor
+
+	defineBytes int
+	shadow      int
 }
 
 func (p *pendingMessage) discard() {
-	sys.Close(p.message.FDs()...)
+	sys.Close(append(p.message.FDs(), p.shadow)...)
 	for _, d := range p.defines {
 		sys.Close(d.FDs...)
 	}
@@ -49,6 +53,9 @@ func (p *pendingMessage) discard() {
 // Send lends a message to the peer, whose work on it starts after the work now queued on s.
 func (c *Conn) Send(ctx context.Context, s *gpu.Stream, m *Outgoing) error {
 	p := pendingMessage{message: wire.Message{Descriptors: m.Descriptors, Ring: m.Ring, Meta: m.Meta}, lease: lentLease{attachment: m.Attachment}}
+	if p.shadow = -1; m.Ring != nil {
+		p.shadow = m.Shadow
+	}
 	defer p.discard()
 	if ctx.Err() != nil {
 		return errs.Cancelled(ctx)
@@ -95,7 +102,7 @@ func (p *pendingMessage) pack(s *gpu.Stream, m *Outgoing) error {
 		if err != nil {
 			return err
 		}
-		p.lease.refs, p.message.Events = append(p.lease.refs, life), append(p.message.Events, e.Descriptor())
+		p.lease.refs, p.message.Events = append(p.lease.refs, reference{Lifetime: life}), append(p.message.Events, e.Descriptor())
 	}
 	frame := p.message.Frame()
 	if p.lease.bodyBytes = len(frame.Body); len(frame.Body) > wire.MaxBody || len(frame.FDs) > wire.MaxFDs {
@@ -127,7 +134,7 @@ func (p *pendingMessage) addBuffer(s *gpu.Stream, b *gpu.Buffer, tensor wire.Ten
 		return err
 	}
 	b.Alloc().Retain()
-	p.lease.refs, p.roots, p.message.Buffers = append(p.lease.refs, &b.Alloc().Lifetime), append(p.roots, key), append(p.message.Buffers, encoded)
+	p.lease.refs, p.roots, p.message.Buffers = append(p.lease.refs, reference{&b.Alloc().Lifetime, b.Alloc().Reuses()}), append(p.roots, key), append(p.message.Buffers, encoded)
 	p.lease.bytes += b.Size()
 	return nil
 }
@@ -165,7 +172,7 @@ func (c *Conn) transmit(ctx context.Context, s *gpu.Stream, p *pendingMessage) e
 		return true
 	})
 	if err = cmp.Or(err, ended); err == nil {
-		err = p.export(roots, pools)
+		err = c.exportWhenRoom(ctx, s, p, roots, pools)
 	}
 	if err == nil && len(p.roots) > 0 {
 		err = c.signal(ctx, s, &p.message)
@@ -180,18 +187,33 @@ func (c *Conn) transmit(ctx context.Context, s *gpu.Stream, p *pendingMessage) e
 			}
 		})
 		if err == nil {
-			err = p.export(roots, pools)
+			err = c.exportWhenRoom(ctx, s, p, roots, pools)
 		}
 	}
 	return err
 }
 
+// exportWhenRoom describes what the peer lacks, and waits until the peer may be given it.
+func (c *Conn) exportWhenRoom(ctx context.Context, s *gpu.Stream, p *pendingMessage, roots []regionKey, pools []*pool.Pool) error {
+	if len(roots)+len(pools) == 0 {
+		return nil
+	}
+	if err := s.Device().AwaitUnblocked(ctx); err != nil {
+		return err
+	}
+	if err := p.export(roots, pools); err != nil {
+		return err
+	}
+	return c.await(ctx, func() bool { return c.state.err != nil || c.roomToDefine(p) })
+}
+
 // commit queues the pendingMessage's frames, and takes over what they use.
 func (c *Conn) commit(p *pendingMessage) {
 	o := &c.out
-	if o.pageFD >= 0 {
-		c.socket.Queue(wire.Page{FD: o.pageFD}.Frame())
-		o.pageFD = -1
+	if o.pageFDs != noFDs {
+		c.offerShadow(o.pageFDs.Shadow)
+		c.socket.Queue(wire.Page{FD: o.pageFDs.Page}.Frame())
+		o.pageFDs = noFDs
 	}
 	lease := p.lease
 	for i, key := range p.roots {
@@ -203,8 +225,8 @@ func (c *Conn) commit(p *pendingMessage) {
 		}
 	}
 	for _, a := range lease.refs {
-		o.lent[a]++
-		delete(o.failed, a)
+		o.lent[a.Lifetime]++
+		delete(o.failed, a.Lifetime)
 	}
 	if lease.attachment != nil {
 		c.attachments[lease.attachment] = struct{}{}
@@ -213,6 +235,7 @@ func (c *Conn) commit(p *pendingMessage) {
 	o.leases[o.lastLease], p.message.Lease = &lease, o.lastLease
 	o.bytes += lease.bytes
 	o.bodyBytes += lease.bodyBytes
+	c.offerShadow(p.shadow)
 	c.socket.Queue(p.message.Frame())
-	p.message, p.lease = wire.Message{}, lentLease{}
+	p.message, p.lease, p.shadow = wire.Message{}, lentLease{}, -1
 }

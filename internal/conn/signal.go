@@ -3,10 +3,8 @@ package conn
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/cugo/cugo/internal/counter"
-	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/wire"
 )
@@ -28,19 +26,19 @@ func (c *Conn) signal(ctx context.Context, s *gpu.Stream, m *wire.Message) error
 		return err
 	}
 	if c.out.page == nil { // only Send writes it
-		page, fd, err := counter.New(counter.Size)
+		if err := s.Device().AwaitUnblocked(ctx); err != nil {
+			return err
+		}
+		page, fds, err := counter.New(s.Device(), counter.Size)
 		if err != nil {
 			return err
 		}
 		c.mu.Lock()
-		c.out.page, c.out.pageFD = page, fd
+		c.out.page, c.out.pageFDs = page, fds
 		c.mu.Unlock()
 	}
-	for start := time.Now(); !c.claimCounter(s, m); gpu.Backoff(time.Since(start)) {
-		if ctx.Err() != nil {
-			return errs.Cancelled(ctx)
-		}
-		if err := c.Err(); err != nil {
+	if !c.claimCounter(s, m) {
+		if err := gpu.Poll(ctx, func() (bool, error) { return c.claimCounter(s, m), c.Err() }); err != nil {
 			return err
 		}
 	}
@@ -57,7 +55,7 @@ func (c *Conn) claimCounter(s *gpu.Stream, m *wire.Message) bool {
 		i = slices.IndexFunc(o.counters, func(l streamCounter) bool { _, pending := l.Queued(); return !pending })
 	}
 	if i < 0 {
-		if i = len(o.counters); i == wire.Lanes {
+		if i = len(o.counters); i == counter.Usable {
 			return false
 		}
 		o.counters = append(o.counters, streamCounter{Counter: o.page.Counter(i)})

@@ -30,7 +30,7 @@ const (
 	dropBorrowed                       // treat the peer's definitions as recalled
 	refuseQueued                       // give back the messages that the user has not taken
 	stopReading                        // a child of the peer may keep the socket open
-	startExitTimer                     // no pidfd will tell when the peer has stopped
+	startGrace                         // give the GPU work of whoever held the socket time to stop
 	reclaimLent                        // take back what the peer had
 	cleanUp                            // close the socket, the pidfd and the counter pages
 )
@@ -45,12 +45,23 @@ const (
 	exited
 )
 
+// holders is what is known of the processes that have the peer's end of the socket. A child that the peer
+// forked has it too, and has the driver's files, so the peer's kernels run on for as long as that child lives.
+type holders uint8
+
+const (
+	held      holders = iota
+	hungUp            // the last of them has closed it, which comes before its GPU work stops
+	graceOver         // that work has had time to stop
+)
+
 // state is a connection's ending, as a state machine that makes no call of any kind. Each event is a method
 // that returns the actions to take. docs/internals.md has its diagram.
 type state struct {
 	phase        phase
 	peer         process
 	closedByUser bool
+	socket       holders
 	err          error // why nothing more can be sent; nil exactly while the phase is open
 	loss         error // why the peer's unfinished writes will stay so, after a loss or an Abort
 }
@@ -116,19 +127,40 @@ func (s *state) socketEnded(err error, workStopped bool) (todo actions) {
 		s.loss = err
 		todo = s.advance(peerLost, err) | releaseStreams | dropBorrowed
 	}
-	switch {
-	case workStopped || s.peer == exited || s.peer == silent:
+	if workStopped || s.peer == silent {
 		todo |= s.workStopped()
-	case s.peer == unwatched && todo != 0:
-		todo |= startExitTimer
 	}
 	return todo
 }
 
-// peerExited is the peer's pidfd becoming readable, or the exit timer's end.
+// peerExited is the peer's pidfd becoming readable.
 func (s *state) peerExited() actions {
 	if s.peer = exited; s.connected() {
 		return stopReading // what has arrived is read first, and socketEnded follows
+	}
+	return s.stopIfGone()
+}
+
+// socketHungUp is the close of the peer's end by the last process that had it. It comes after socketEnded.
+func (s *state) socketHungUp() actions {
+	if s.phase != peerLost || s.socket != held {
+		return 0
+	}
+	s.socket = hungUp
+	return startGrace
+}
+
+// graceEnded is the end of the time that startGrace gave.
+func (s *state) graceEnded() actions {
+	if s.socket == hungUp {
+		s.socket = graceOver
+	}
+	return s.stopIfGone()
+}
+
+func (s *state) stopIfGone() actions {
+	if s.socket != graceOver || s.peer == watched {
+		return 0
 	}
 	return s.workStopped()
 }

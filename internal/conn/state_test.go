@@ -21,6 +21,8 @@ var events = map[string]func(*state) actions{
 	"eof":            func(s *state) actions { return s.socketEnded(io.EOF, false) },
 	"fault":          func(s *state) actions { return s.socketEnded(io.EOF, true) },
 	"exit":           (*state).peerExited,
+	"hang-up":        (*state).socketHungUp,
+	"grace":          (*state).graceEnded,
 	"idle":           (*state).nothingLent,
 }
 
@@ -42,10 +44,12 @@ func TestWaysToEnd(t *testing.T) {
 		"the peer closes": {errs.ErrPeerClosed, []step{hello, {"goodbye", draining, wakeSenders | sendGoodbye}, {"close", draining, refuseQueued}}},
 		"abort keeps what was lent": {errs.ErrClosed, []step{hello, {"abort", goodbyeSent, wakeSenders | sendGoodbye | refuseQueued | releaseStreams},
 			{"eof", peerLost, onLoss}}},
-		"killed":          {io.EOF, []step{hello, {"eof", peerLost, wakeSenders | onLoss}, {"exit", peerStopped, releaseStreams | reclaimLent}, {"idle", finished, cleanUp}}},
-		"exit seen first": {io.EOF, []step{hello, {"exit", open, stopReading}, {"eof", peerStopped, wakeSenders | onLoss | reclaimLent}}},
-		"killed with no pidfd": {io.EOF, []step{{"hello no pidfd", open, 0}, {"eof", peerLost, wakeSenders | onLoss | startExitTimer},
-			{"eof", peerLost, 0}, {"exit", peerStopped, releaseStreams | reclaimLent}}},
+		"killed": {io.EOF, []step{hello, {"eof", peerLost, wakeSenders | onLoss}, {"hang-up", peerLost, startGrace}, {"grace", peerLost, 0},
+			{"exit", peerStopped, releaseStreams | reclaimLent}, {"idle", finished, cleanUp}}},
+		"a forked child lives on": {io.EOF, []step{hello, {"exit", open, stopReading}, {"eof", peerLost, wakeSenders | onLoss},
+			{"hang-up", peerLost, startGrace}, {"grace", peerStopped, releaseStreams | reclaimLent}}},
+		"killed with no pidfd": {io.EOF, []step{{"hello no pidfd", open, 0}, {"eof", peerLost, wakeSenders | onLoss},
+			{"hang-up", peerLost, startGrace}, {"grace", peerStopped, releaseStreams | reclaimLent}}},
 		"kernel fault": {io.EOF, []step{hello, {"fault", peerStopped, wakeSenders | onLoss | reclaimLent}}},
 		"no hello":     {io.EOF, []step{{"eof", peerStopped, wakeSenders | onLoss | reclaimLent}}},
 	} {
@@ -62,7 +66,7 @@ func TestWaysToEnd(t *testing.T) {
 
 // Every order of up to six events keeps the rules that the connection relies on.
 func TestEveryOrderOfEvents(t *testing.T) {
-	const once = wakeSenders | sendGoodbye | dropBorrowed | startExitTimer | reclaimLent | cleanUp
+	const once = wakeSenders | sendGoodbye | dropBorrowed | startGrace | reclaimLent | cleanUp
 	frames := map[string]wire.Type{"hello": wire.TypeHello, "hello no pidfd": wire.TypeHello, "goodbye": wire.TypeGoodbye}
 	var explore func(before state, done actions, path []string)
 	explore = func(before state, done actions, path []string) {
@@ -79,7 +83,7 @@ func TestEveryOrderOfEvents(t *testing.T) {
 				"some actions come once":               todo&done&once == 0,
 				"a release has a reason":               todo&releaseStreams == 0 || s.loss != nil,
 				"no GOODBYE goes to a lost peer":       todo&sendGoodbye == 0 || s.connected(),
-				"a live peer keeps what it was lent":   todo&reclaimLent == 0 || s.peer == exited || s.peer == silent || name == "fault",
+				"a live peer keeps what it was lent":   todo&reclaimLent == 0 || s.socket == graceOver && s.peer != watched || s.peer == silent || name == "fault",
 			} {
 				if !kept {
 					t.Fatalf("%q breaks the rule that %s", path, rule)

@@ -42,6 +42,7 @@ type PeerBacking interface {
 type Alloc struct {
 	Lifetime
 	traits  Traits
+	reuses  uint32
 	ptr     bindings.DevicePtr
 	size    int
 	backing Backing
@@ -72,11 +73,15 @@ func (a *Alloc) end() error { return a.backing.Free(a) }
 
 // Reuse gives a record that has no references left a new one, for work on s.
 func (a *Alloc) Reuse(s *Stream) {
+	a.reuses++
 	a.refs.Store(1)
 	if a.first.Load() != s {
 		a.first.Store(s)
 	}
 }
+
+// Reuses tells one owner of a record from the next. The caller has a reference.
+func (a *Alloc) Reuses() uint32 { return a.reuses }
 
 // SetDependency notes, before the record is used, that another process writes the memory.
 func (a *Alloc) SetDependency(dep Dependency) { loadOrNew(&a.details).dependency = dep }

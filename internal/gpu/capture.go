@@ -1,7 +1,6 @@
 package gpu
 
 import (
-	"context"
 	"errors"
 	"maps"
 	"runtime"
@@ -158,41 +157,27 @@ func (c *Capture) Launch(s *Stream, autoFree bool, launch func() error) error {
 	if len(c.unfreed) == 0 { // fixed once the capture has ended
 		return launch()
 	}
-	for {
-		closed, err := c.relaunch(s, autoFree, launch)
-		if closed == nil {
-			return err
-		}
-		// No event can be recorded on it any more. Its end may wait for a job that needs the lock.
-		if err := closed.Drain(context.Background()); err != nil {
-			return err
-		}
-	}
-}
-
-// relaunch does not launch if it returns a closed stream that still uses the last launch's memory.
-func (c *Capture) relaunch(s *Stream, autoFree bool, launch func() error) (closed *Stream, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, g := range c.unfreed {
 		if g.live && g.open && !autoFree {
-			return nil, errs.Errorf(errs.ErrInvalid, "launch a graph: %w; a buffer that it allocated is still open: close it in the capture or before the next launch, or instantiate with AutoFree", bindings.ErrInvalidValue)
+			return errs.Errorf(errs.ErrInvalid, "launch a graph: %w; a buffer that it allocated is still open: close it in the capture or before the next launch, or instantiate with AutoFree", bindings.ErrInvalidValue)
 		}
-		if closed, err := g.orderAfterUsers(s); closed != nil || err != nil {
-			return closed, err
+		if err := g.alloc.OrderAfterUsers(s); err != nil {
+			return err
 		}
 		if g.live && !g.open { // if it is open, the launch frees it
 			if err := g.freeOn(s); err != nil {
-				return nil, err
+				return err
 			}
 		}
 	}
 	if err := launch(); err != nil {
-		return nil, err
+		return err
 	}
 	for _, g := range c.unfreed {
 		g.live = true
 		g.alloc.AddStream(s)
 	}
-	return nil, nil
+	return nil
 }

@@ -3,7 +3,6 @@ package gpu
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/cugo/cugo/internal/errs"
 )
@@ -112,17 +111,21 @@ func (d Dependency) Wait(ctx context.Context, stop <-chan struct{}) error {
 	if ctx == nil {
 		return errs.Missing("context")
 	}
-	for start := time.Now(); d.Counter != nil; Backoff(time.Since(start)) {
-		if finished, err := d.Counter.Outcome(d.Value); finished || err != nil {
-			return err
-		}
+	if d.Counter == nil {
+		return nil
+	}
+	return Poll(ctx, func() (bool, error) {
+		finished, err := d.Counter.Outcome(d.Value)
 		select {
-		case <-ctx.Done():
-			return errs.Cancelled(ctx)
 		case <-stop:
-			return errs.Closed("ring")
+			if !finished && err == nil {
+				err = errs.Closed("ring")
+			}
 		default:
 		}
-	}
-	return nil
+		return finished, err
+	})
 }
+
+// OnProgress is called before the host is told that GPU work has finished. Package counter sets it.
+var OnProgress = func() {}

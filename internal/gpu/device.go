@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/internal/errs"
@@ -29,23 +30,31 @@ type Device struct {
 
 	ownStreams
 
-	lost             atomic.Pointer[error]
-	recalled         atomic.Int32 // closed objects that wait for another process to unmap them
-	poller           poller
-	releases         worker // those that return at once
-	blockingReleases worker // those for which the driver waits for every stream
+	hasPools bool
+
+	lost         atomic.Pointer[error]
+	blocked      atomic.Bool   // see AwaitUnblocked
+	recalled     atomic.Int32  // closed objects that wait for another process to unmap them
+	deferred     atomic.Uint64 // releases that have had to wait for a stream
+	completed    atomic.Uint64 // how many of those have run
+	poller       poller
+	releases     worker
+	idleReleases idleReleases
 
 	graphs sync.Mutex // see ChangeGraphs
 
-	mu      sync.Mutex
-	streams map[*Stream]struct{} // those that may have work queued
-	onLost  map[any]func(error)
+	mu         sync.Mutex
+	streams    map[*Stream]struct{} // those that may have work queued
+	handles    int                  // how many streams of the driver cugo has, apart from ownStreams
+	streamRoom int                  // how many it can have before the driver adds a batch
+	onLost     map[any]func(error)
 
 	locals sync.Map
 }
 
 func newDevice(driver bindings.Driver, version, ordinal int) (*Device, error) {
 	d := &Device{ordinal: ordinal, version: version, noContext: driver, streams: map[*Stream]struct{}{}, onLost: map[any]func(error){}}
+	d.releases.stuckAfter, d.streamRoom = 10*time.Millisecond, firstStreamRoom
 	var err error
 	if d.handle, d.uuid, err = identify(driver, ordinal); err != nil {
 		return nil, err
@@ -53,6 +62,11 @@ func newDevice(driver bindings.Driver, version, ordinal int) (*Device, error) {
 	if d.name, err = driver.DeviceGetName(d.handle); err != nil {
 		return nil, Wrap("read a device's name", err)
 	}
+	pools, err := d.Attribute(bindings.DeviceAttributeMemoryPoolsSupported)
+	if err != nil {
+		return nil, err
+	}
+	d.hasPools = pools != 0
 	if d.context, err = driver.Relaxed().DevicePrimaryCtxRetain(d.handle); err != nil {
 		return nil, Wrap("make a device's context", err)
 	}

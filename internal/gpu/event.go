@@ -99,7 +99,7 @@ func (e *Event) Close() error {
 	if e == nil || e.dev == nil || !e.gate.Close() {
 		return nil
 	}
-	return e.dispose()
+	return e.dev.soon(endFunc(e.dispose))
 }
 
 // Record moves the event to the end of s.
@@ -199,6 +199,7 @@ func (e *Event) enterLive() error {
 func (e *Event) query() (bool, error) {
 	done, err := e.dev.ready("query an event", e.dev.relaxed.EventQuery(e.handle))
 	if last := e.last.Load(); done && last != nil {
+		OnProgress()
 		err = firstIncomplete(last.deps)
 	}
 	return done && err == nil, err

@@ -82,31 +82,11 @@ func (g *graphAlloc) freeLive() error {
 		a.ForgetStreams()
 		return errors.Join(err, a.dev.FreeUnused(a.ptr), a.dev.releasePoolMemory())
 	}
-	return errors.Join(err, after(streams, &a.dev.releases, func() error {
+	return errors.Join(err, a.dev.after(streams, func() error {
 		g.capture.mu.Lock()
 		defer g.capture.mu.Unlock()
 		return g.freeLive()
 	}))
-}
-
-// orderAfterUsers makes s wait for every other stream that uses or frees the last launch's memory.
-// It stops at one that is closed and still busy, and returns it.
-func (g *graphAlloc) orderAfterUsers(s *Stream) (closed *Stream, err error) {
-	if g.alloc.SoleStream() == s {
-		return nil, nil
-	}
-	streams, err := busy(g.alloc.Streams())
-	if err != nil {
-		return nil, err
-	}
-	for _, user := range streams {
-		if err := s.WaitStream(user); errors.Is(err, errs.ErrClosed) && !s.IsClosed() {
-			return user, nil
-		} else if err != nil {
-			return nil, err
-		}
-	}
-	return nil, nil
 }
 
 // freeOn frees live memory on s, which comes after every stream that used it.

@@ -1,14 +1,11 @@
 package gpu
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
-
-	"github.com/cugo/cugo/internal/errs"
 )
 
 // Lifetime counts the references to a driver object, such as a module, a pool or a capture, and
@@ -27,6 +24,15 @@ type ender interface{ end() error }
 type endFunc func() error
 
 func (f endFunc) end() error { return f() }
+
+// soon ends an object now, unless the driver would hold up the caller.
+func (d *Device) soon(object ender) error {
+	if d.blocked.Load() {
+		d.Later(object.end)
+		return nil
+	}
+	return object.end()
+}
 
 // moreUsers is made on demand, since most objects have one stream and never leave the process.
 type moreUsers struct {
@@ -88,7 +94,7 @@ func (l *Lifetime) Release() (err error) {
 	}
 	more := l.more.Load()
 	if more == nil {
-		return l.owner.end()
+		return l.dev.soon(l.owner)
 	}
 	more.mu.Lock()
 	importers := slices.Clone(more.importers)
@@ -97,7 +103,7 @@ func (l *Lifetime) Release() (err error) {
 	}
 	more.mu.Unlock()
 	if len(importers) == 0 {
-		return l.owner.end()
+		return l.dev.soon(l.owner)
 	}
 	for _, importer := range importers {
 		err = errors.Join(err, importer.Recall())
@@ -202,11 +208,7 @@ func (l *Lifetime) OrderAfterUsers(s *Stream) error {
 		return nil
 	}
 	for _, other := range l.Streams() {
-		err := s.WaitStream(other)
-		if errors.Is(err, errs.ErrClosed) {
-			err = other.Drain(context.Background()) // no event can be recorded on it any more
-		}
-		if err != nil {
+		if err := s.followUser(other); err != nil {
 			return err
 		}
 	}

@@ -87,7 +87,7 @@ func TestBufferIsFreedOnceAfterEveryUse(t *testing.T) {
 		}
 		closing := func() { _ = b.Close() }
 		together(use, use, closing, use, closing)
-		require.NoError(t, d.flushReleases(t.Context()))
+		require.NoError(t, d.flushReleases(t.Context(), true))
 		require.Equal(t, 1, m.frees)
 		require.ErrorIs(t, b.Enter(), errs.ErrClosed)
 	}
@@ -204,7 +204,7 @@ func TestEventOutlivesARecordOnItsHomeStream(t *testing.T) {
 	e := open()
 	require.True(t, s.gate.enterToRecord())
 	require.NoError(t, e.Close())
-	require.NoError(t, d.flushReleases(t.Context()))
+	require.NoError(t, d.flushReleases(t.Context(), true))
 	require.Empty(t, destroyed)
 	require.False(t, s.gate.leaveRecord())
 	require.ErrorIs(t, <-destroyed, bindings.ErrNoDriver)

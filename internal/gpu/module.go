@@ -1,6 +1,9 @@
 package gpu
 
 import (
+	"sync"
+	"sync/atomic"
+
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/leak"
@@ -11,6 +14,7 @@ type Module struct {
 	gate   Gate
 	life   Lifetime
 	handle bindings.Module
+	limits sync.Map // of *SharedLimit, by bindings.Function
 }
 
 // AdoptModule takes over a loaded module.
@@ -23,9 +27,23 @@ func (d *Device) AdoptModule(handle bindings.Module) *Module {
 
 func (m *Module) unload() error {
 	d := m.life.dev
-	return d.WhenDeviceIdle(func() error {
+	d.WhenDeviceIdle(nil, func() error {
 		return d.Cleanup("unload a module", func() error { return d.relaxed.ModuleUnload(m.handle) })
 	})
+	return nil
+}
+
+// SharedLimit is what is known of the dynamic shared memory that a function may use. The limit belongs to
+// the driver's function, so every look-up of a kernel has the same SharedLimit.
+type SharedLimit struct {
+	sync.Mutex              // held while the limit is read and then raised
+	Allowed    atomic.Int64 // bytes
+}
+
+// SharedLimit returns that of one of the module's functions.
+func (m *Module) SharedLimit(function bindings.Function) *SharedLimit {
+	limit, _ := m.limits.LoadOrStore(function, new(SharedLimit))
+	return limit.(*SharedLimit)
 }
 
 // Life counts what keeps the module loaded.

@@ -24,20 +24,25 @@ const (
 
 // A watch is a condition on the GPU, and what to do when it holds.
 type watch struct {
+	// poll should call only cuEventQuery, the one query that a full stream does not hold up.
 	poll func() (bool, error)
-	// done runs once, on the poller, and must not block. Its error is poll's, or
+	// done runs once, on the poller, and must neither block nor call the driver. Its error is poll's, or
 	// errAbandoned.
 	done func(error)
 	// guardsMemory keeps the watch after a failed query, unless the context is lost, because
 	// done frees what the GPU may still be using.
 	guardsMemory bool
 	warned       bool // of such a query
-	abandoned    atomic.Bool
+	// cleanUp, if set, calls the driver, so it is not for the poller. The waiter runs it, unless it gave up
+	// before done. Whichever of the two comes second finds claimed set.
+	cleanUp   func() error
+	claimed   atomic.Bool
+	abandoned atomic.Bool
 }
 
 var errAbandoned = errors.New("wait abandoned")
 
-// poller polls watches. Those of one key finish in order, so only the oldest is asked.
+// poller polls watches. Those of one key finish in order, so none is asked while the oldest says no.
 type poller struct {
 	mu           sync.Mutex
 	queues       map[any][]*watch
@@ -65,7 +70,7 @@ func (p *poller) add(key any, w *watch) {
 func (p *poller) run() {
 	active := time.Now()
 	for {
-		if progress := p.pass(); p.added.Swap(false) || progress {
+		if progress := p.pass(context.Background()); p.added.Swap(false) || progress {
 			active = time.Now()
 		}
 		p.mu.Lock()
@@ -91,8 +96,21 @@ func Backoff(waited time.Duration) {
 	sys.Nanosleep(pause)
 }
 
-// pass finishes every watch whose condition holds.
-func (p *poller) pass() (progress bool) {
+// Poll calls done until it reports true or fails, with longer and longer pauses, or until ctx ends.
+func Poll(ctx context.Context, done func() (bool, error)) error {
+	for start := time.Now(); ; Backoff(time.Since(start)) {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		if ctx.Err() != nil {
+			return errs.Cancelled(ctx)
+		}
+	}
+}
+
+// pass finishes the watches whose condition holds. It takes only so many of a key as there are when it
+// gets to it, since more may come as fast as they finish.
+func (p *poller) pass(ctx context.Context) (progress bool) {
 	p.passing.Lock()
 	defer p.passing.Unlock()
 	if p.hasAbandoned.Swap(false) {
@@ -106,37 +124,44 @@ func (p *poller) pass() (progress bool) {
 	p.mu.Unlock()
 	defer clear(p.keys)
 	for _, key := range p.keys {
-		for w := p.head(key, false); w != nil; w = p.head(key, true) {
-			ok, err := w.poll()
-			if !ok && (err == nil || w.guardsMemory && !errors.Is(err, errs.ErrContextLost)) {
-				if err != nil && !w.warned {
-					w.warned = true
-					go errs.Warn(errs.Hint(err, "what waits for it is kept until a query succeeds"))
-				}
-				break
-			}
-			w.done(err)
-			progress = true
-		}
+		progress = p.finishOldest(ctx, key) || progress
 	}
 	return progress
 }
 
-// head returns the oldest watch of a key, after dropping one if asked to.
-func (p *poller) head(key any, drop bool) *watch {
+// finishOldest asks further and further ahead for as long as the answer is yes, so that a backlog costs few
+// queries. The caller holds p.passing, so the queue can only grow meanwhile.
+func (p *poller) finishOldest(ctx context.Context, key any) (progress bool) {
+	p.mu.Lock()
+	queue := p.queues[key]
+	p.mu.Unlock()
+	finished := 0
+	for step := 1; finished < len(queue) && ctx.Err() == nil; step = min(2*step, len(queue)-finished) {
+		w := queue[finished+step-1]
+		ok, err := w.poll()
+		if step > 1 && (!ok || err != nil) {
+			w, step = queue[finished], 1
+			ok, err = w.poll()
+		}
+		if !ok && (err == nil || w.guardsMemory && !errors.Is(err, errs.ErrContextLost)) {
+			if err != nil && !w.warned {
+				w.warned = true
+				go errs.Warn(errs.Hint(err, "what waits for it is kept until a query succeeds"))
+			}
+			break
+		}
+		for _, w := range queue[finished : finished+step] {
+			w.done(err)
+		}
+		finished += step
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	queue := p.queues[key]
-	if drop {
-		queue[0] = nil
-		queue = queue[1:]
-		p.queues[key] = queue
-	}
-	if len(queue) == 0 {
+	clear(p.queues[key][:finished])
+	if p.queues[key] = p.queues[key][finished:]; len(p.queues[key]) == 0 {
 		delete(p.queues, key)
-		return nil
 	}
-	return queue[0]
+	return finished > 0
 }
 
 func (p *poller) dropAbandoned() {
@@ -159,6 +184,11 @@ func (p *poller) dropAbandoned() {
 
 // await blocks until w has sent its outcome, or abandons it.
 func (p *poller) await(ctx context.Context, w *watch, outcome <-chan error) error {
+	defer func() {
+		if w.cleanUp != nil && w.claimed.Swap(true) {
+			errs.Warn(w.cleanUp())
+		}
+	}()
 	select {
 	case err := <-outcome:
 		return err

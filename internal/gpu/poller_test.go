@@ -5,6 +5,7 @@ import (
 	"io"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -63,4 +64,33 @@ func TestAbandonedWatchIsDropped(t *testing.T) {
 	cancel()
 	assert.ErrorIs(t, p.await(ctx, w, nil), context.Canceled)
 	assert.Equal(t, errAbandoned, <-dropped)
+}
+
+func TestWorkerLeavesAStuckJobBehind(t *testing.T) {
+	w := worker{stuckAfter: time.Millisecond}
+	free, ran := make(chan struct{}), make(chan struct{})
+	w.add(func() error { <-free; return nil })
+	w.add(func() error { close(ran); return nil })
+	flushed := w.flushed()
+	<-ran
+	select {
+	case <-flushed:
+		t.Error("a flush did not wait for the stuck job")
+	case <-time.After(10 * time.Millisecond):
+	}
+	close(free)
+	<-flushed
+}
+
+func TestPassEndsThoughWatchesKeepComing(t *testing.T) {
+	p := poller{running: true} // so that no goroutine competes for them
+	finished := 0
+	var another func(error)
+	another = func(error) {
+		finished++
+		p.add(0, &watch{poll: func() (bool, error) { return true, nil }, done: another})
+	}
+	another(nil)
+	assert.True(t, p.pass(t.Context()))
+	assert.Equal(t, 2, finished)
 }

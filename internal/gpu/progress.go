@@ -16,10 +16,10 @@ func (s *Stream) query() (bool, error) {
 			return false, err
 		}
 	}
-	mark := s.marks.Load()
+	before := s.queue.position()
 	idle, err := s.dev.ready("query a stream", s.dev.relaxed.StreamQuery(s.handle))
-	if idle && s.reached.Load() < mark {
-		s.reached.Store(mark) // racing with a later one only makes a Mark pass late
+	if idle {
+		s.notePassed(before)
 	}
 	return idle, err
 }
@@ -63,31 +63,38 @@ func (s *Stream) fence(w *watch) error {
 	} else if capturing {
 		return errs.Errorf(errs.ErrCapturing, "cannot wait for a stream that is being captured")
 	}
+	// A stream's watches finish in the order that they were added, which must be that of their events.
+	s.recording.Lock()
+	defer s.recording.Unlock()
 	event, err := s.recordNew()
 	if err != nil {
 		return err
 	}
 	d, done := s.dev, w.done
-	w.poll = func() (bool, error) {
-		ready, err := d.ready("wait for a stream", d.relaxed.EventQuery(event))
-		if ready && w.guardsMemory { // so that the driver sees the frees before it
-			return d.ready("wait for a stream", d.relaxed.EventSynchronize(event))
-		}
-		return ready, err
-	}
+	w.poll = func() (bool, error) { return d.ready("wait for a stream", d.relaxed.EventQuery(event)) }
+	w.cleanUp = func() error { return d.DestroyEvent(event) }
 	w.done = func(outcome error) {
-		if err := d.DestroyEvent(event); err != nil {
-			go errs.Warn(err)
+		if !w.guardsMemory {
+			if w.claimed.Swap(true) { // the waiter has given up
+				d.Later(w.cleanUp)
+			}
+			done(outcome)
+			return
 		}
-		done(outcome)
+		d.Later(func() error {
+			defer done(outcome)
+			// Only in a call that synchronizes does the driver see the frees before the event as complete.
+			err := d.Cleanup("wait for a stream", func() error { return d.relaxed.EventSynchronize(event) })
+			return errors.Join(err, d.DestroyEvent(event))
+		})
 	}
 	d.poller.add(s, w)
 	return nil
 }
 
-// after calls arrive, which must not block, once the work now queued is done or
-// will never be. It does so even when it returns an error.
-func (s *Stream) after(arrive func()) error {
+// After calls arrive, which must not block, once the work now queued is done or
+// will never be. It does so even when it returns an error, and does not wait.
+func (s *Stream) After(arrive func()) error {
 	if !s.gate.Enter() {
 		s.mu.Lock()
 		drained := s.drained
@@ -100,29 +107,43 @@ func (s *Stream) after(arrive func()) error {
 		}
 		return nil
 	}
-	defer s.Leave()
-	w := &watch{guardsMemory: true, done: func(error) { arrive() }}
-	err := s.fence(w)
-	if err != nil {
-		w.poll = s.Idle
-		s.dev.poller.add(w, w)
-	}
-	if errors.Is(err, errs.ErrCapturing) || errors.Is(err, errs.ErrContextLost) {
-		return nil
-	}
-	return err
+	return s.dev.soon(endFunc(func() error {
+		defer s.Leave()
+		w := &watch{guardsMemory: true, done: func(error) { arrive() }}
+		err := s.fence(w)
+		if err != nil {
+			w.poll = s.Idle
+			s.dev.poller.add(w, w)
+		}
+		if errors.Is(err, errs.ErrCapturing) || errors.Is(err, errs.ErrContextLost) {
+			return nil
+		}
+		return err
+	}))
 }
 
 // Drain waits for the work now queued on an open or closed stream. The caller may have entered it.
 func (s *Stream) Drain(ctx context.Context) error {
+	defer OnProgress()
 	if !s.gate.join() {
 		done := make(chan struct{})
-		_ = s.after(func() { close(done) }) // makes no driver call on a closed stream
+		_ = s.After(func() { close(done) }) // makes no driver call on a closed stream
 		select {
 		case <-done:
 			return s.dev.Lost()
 		case <-ctx.Done():
 			return errs.Cancelled(ctx)
+		}
+	}
+	if s.dev.blocked.Load() { // no event can be recorded, and no more work is queued
+		var idle bool
+		err := Poll(ctx, func() (_ bool, err error) {
+			idle, err = s.query()
+			return idle || !s.dev.blocked.Load(), err
+		})
+		if idle || err != nil {
+			s.Leave()
+			return err
 		}
 	}
 	waitsTurn := crowded()
@@ -135,7 +156,7 @@ func (s *Stream) Drain(ctx context.Context) error {
 	}
 	outcome := make(chan error, 1)
 	w := &watch{done: func(err error) { outcome <- err }}
-	mark := s.marks.Load()
+	before := s.queue.position()
 	err := s.fence(w)
 	if callers.Add(-1); waitsTurn {
 		turns.Unlock()
@@ -144,8 +165,8 @@ func (s *Stream) Drain(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err = s.dev.poller.await(ctx, w, outcome); err == nil && s.reached.Load() < mark {
-		s.reached.Store(mark)
+	if err = s.dev.poller.await(ctx, w, outcome); err == nil {
+		s.notePassed(before)
 	}
 	return err
 }
@@ -173,29 +194,7 @@ func (s *Stream) Finished() (bool, error) {
 	if idle, err := s.query(); !idle {
 		return false, err
 	}
+	OnProgress()
 	err := s.takeIncomplete()
 	return err == nil, err
-}
-
-// Mark is a point in a stream that costs no driver call. It is known to be passed
-// only once somebody has seen the stream idle, or waited for it.
-type Mark struct {
-	stream *Stream
-	n      uint64
-}
-
-// Mark returns the point after the work now queued.
-func (s *Stream) Mark() Mark { return Mark{s, s.marks.Add(1)} }
-
-// Passed reports whether the work before m is known to be done. With ask, it
-// queries the stream first. The zero Mark is passed.
-func (m Mark) Passed(ask bool) bool {
-	if m.stream == nil || m.stream.reached.Load() >= m.n {
-		return true
-	}
-	if !ask {
-		return false
-	}
-	idle, _ := m.stream.Idle() // a failure shows in the stream's own calls
-	return idle
 }

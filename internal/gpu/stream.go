@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"errors"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,9 +20,13 @@ type Stream struct {
 	capture *Capture // set for life on the streams of a capture
 	foreign bool     // owned by other code, which may capture on it
 
-	marks   atomic.Uint64 // the last Mark given out
-	reached atomic.Uint64 // the last Mark known to be passed
-	deps    atomic.Pointer[[]Dependency]
+	queue queue
+	deps  atomic.Pointer[[]Dependency]
+
+	// recording is held while an event is recorded and filed, so that the files are in the stream's order.
+	recording sync.Mutex
+	last      bindings.Event // of a closed wrapper that was busy, whose handle may be gone
+	unusable  bool           // the handle is gone, or may be
 
 	closing sync.Mutex // held by the Close of a foreign stream
 
@@ -46,11 +51,38 @@ func (d *Device) newStream(priority int) (*Stream, error) {
 	if priority != int(int32(priority)) {
 		return nil, errs.Invalid("stream priority %d is out of range", priority)
 	}
-	handle, err := d.relaxed.StreamCreateWithPriority(uint32(bindings.StreamNonBlocking), int32(priority))
+	s := &Stream{dev: d}
+	s.queue.freeUpTo.Store(checkpointEvery)
+	create := func() (err error) {
+		s.handle, err = d.relaxed.StreamCreateWithPriority(uint32(bindings.StreamNonBlocking), int32(priority))
+		return err
+	}
+	var err error
+	if handles, room := d.countStreams(1); handles <= room {
+		err = create()
+	} else if err = WithoutPeerWaits(create); err == nil {
+		d.mu.Lock()
+		d.streamRoom = max(d.streamRoom, room+streamBatch)
+		d.mu.Unlock()
+	}
 	if err != nil {
+		d.countStreams(-1)
 		return nil, d.Wrap("make a stream", err)
 	}
-	return &Stream{dev: d, handle: handle}, nil
+	return s, nil
+}
+
+// Driver 580 has room for 35 streams at first, and waits for every stream whenever it adds room for more.
+const (
+	firstStreamRoom = 35 - 1 - CopyStreams
+	streamBatch     = 43
+)
+
+func (d *Device) countStreams(more int) (handles, room int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.handles += more
+	return d.handles, d.streamRoom
 }
 
 // WrapStream borrows a stream of other code.
@@ -215,6 +247,24 @@ func (s *Stream) follow(other *Stream) error {
 	return errors.Join(err, other.dev.DestroyEvent(event))
 }
 
+// followUser is WaitStream for a stream that used some memory, and may have been closed since. s has been
+// entered, and neither stream belongs to a capture.
+func (s *Stream) followUser(other *Stream) (err error) {
+	if s == other {
+		return nil
+	}
+	other.recording.Lock()
+	switch {
+	case other.last != 0:
+		err = s.dev.Wrap("wait for a stream", s.dev.inContext.StreamWaitEvent(s.handle, other.last, 0))
+	case !other.unusable:
+		err = s.follow(other)
+	}
+	other.recording.Unlock()
+	s.inherit(other.deps.Load())
+	return err
+}
+
 // Fork makes a stream that starts after the work now queued on s.
 func (s *Stream) Fork() (*Stream, error) {
 	if err := s.Enter(); err != nil {
@@ -248,7 +298,7 @@ func (s *Stream) Close() error {
 	}
 	leak.Untrack(s)
 	if s.gate.Close() {
-		return s.dispose()
+		return s.dev.soon(endFunc(s.dispose))
 	}
 	return nil
 }
@@ -282,7 +332,10 @@ func (s *Stream) dispose() error {
 		return s.finish()
 	}
 	w := &watch{guardsMemory: true, done: func(error) { s.dev.releases.add(s.finish) }}
-	failed := s.fence(w)
+	failed := s.keepLast()
+	if failed == nil {
+		failed = s.fence(w)
+	}
 	if failed == nil {
 		return err
 	}
@@ -299,14 +352,30 @@ func (s *Stream) dispose() error {
 	return errors.Join(err, failed)
 }
 
+// keepLast lets other streams wait for a closed wrapper, after its owner has destroyed the handle.
+func (s *Stream) keepLast() (err error) {
+	if s.foreign {
+		s.recording.Lock()
+		defer s.recording.Unlock()
+		s.last, err = s.recordNew()
+		s.unusable = err == nil
+	}
+	return err
+}
+
 // finish ends a closed stream whose work is done.
 func (s *Stream) finish() (err error) {
+	s.recording.Lock()
+	s.advance(position{math.MaxUint64, s.queue.marks.Load()})
+	if s.unusable = true; s.last != 0 {
+		err, s.last = s.dev.DestroyEvent(s.last), 0
+	}
+	s.recording.Unlock()
 	if !s.foreign {
 		// It is idle. Without the call, the driver would not count its frees as complete.
 		err = s.dev.Cleanup("finish a stream's frees", func() error { return s.dev.Synchronize(s.handle) })
 		err = errors.Join(err, s.destroy())
 	}
-	s.reached.Store(s.marks.Load())
 	s.mu.Lock()
 	waiting := s.onDrain
 	s.drained, s.onDrain = true, nil
@@ -320,7 +389,10 @@ func (s *Stream) finish() (err error) {
 	return err
 }
 
-func (s *Stream) destroy() error { return s.dev.destroyStream(s.handle) }
+func (s *Stream) destroy() error {
+	defer s.dev.countStreams(-1)
+	return s.dev.destroyStream(s.handle)
+}
 
 func (d *Device) destroyStream(stream bindings.Stream) error {
 	return d.Cleanup("destroy a stream", func() error {

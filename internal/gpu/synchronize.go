@@ -35,6 +35,9 @@ const opObserve = "finish earlier frees"
 
 // observeFrees has the driver see the frees on every idle stream, and give their memory back.
 func (d *Device) observeFrees(ctx context.Context) error {
+	if err := d.AwaitUnblocked(ctx); err != nil {
+		return err
+	}
 	start := time.Now()
 	for _, s := range d.allStreams() {
 		if _, err := s.observe(ctx, start); err != nil {
@@ -67,7 +70,7 @@ func (d *Device) WhenObserved(streams []*Stream, release func() error) (err erro
 	if len(unobserved) == 0 {
 		return errors.Join(err, finish())
 	}
-	return errors.Join(err, after(unobserved, &d.releases, finish))
+	return errors.Join(err, d.after(unobserved, finish))
 }
 
 // observe reports whether the driver has seen all the frees on s, which it can only if s is idle.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/internal/errs"
@@ -157,8 +158,18 @@ func (e *Event) WaitOn(s *gpu.Stream) error {
 	}
 	defer s.Leave()
 	e.life.AddStream(s)
-	return s.WaitEvent(e.event)
+	wait := new(streamWait)
+	s.InsistOnPeerWait(gpu.Dependency{Counter: wait})
+	err := s.WaitEvent(e.event)
+	return errors.Join(err, s.After(func() { wait.Store(true) }))
 }
+
+// streamWait is set once a stream has passed its wait for an event. The event itself cannot be asked,
+// since its exporter may destroy it from then on.
+type streamWait struct{ atomic.Bool }
+
+// Outcome implements gpu.Counter.
+func (w *streamWait) Outcome(uint64) (bool, error) { return w.Load(), nil }
 
 // Sync waits for the event.
 func (e *Event) Sync(ctx context.Context) error {

@@ -48,16 +48,17 @@ func Export(a *gpu.Alloc) (Handle, error) {
 	}
 	return gpu.CachedExport(a, func() (Handle, error) {
 		d := a.Device()
-		handle, err := d.Driver().IPCGetMemHandle(a.Ptr())
+		// cuda.h wants the allocation's base, and a wrapped pointer may be anywhere in it.
+		base, size, err := d.Driver().MemGetAddressRange(a.Ptr())
+		if err != nil {
+			return Handle{}, d.Wrap("read an allocation's size", err)
+		}
+		handle, err := d.Driver().IPCGetMemHandle(base)
 		if errors.Is(err, bindings.ErrInvalidValue) {
 			return Handle{}, errs.Errorf(errs.ErrInvalid, "the wrapped pointer has no legacy IPC handle (%w), so it is pool or virtual memory; %s", err, remedy)
 		}
 		if err != nil {
 			return Handle{}, d.Wrap("export a legacy handle", err)
-		}
-		base, size, err := d.Driver().MemGetAddressRange(a.Ptr())
-		if err != nil {
-			return Handle{}, d.Wrap("read an allocation's size", err)
 		}
 		if int(a.Ptr()-base)+a.Size() > int(size) {
 			return Handle{}, errs.Invalid("the wrapped range spans several allocations, and a legacy handle names one")
@@ -154,14 +155,30 @@ func (o *openHandle) close() error {
 
 // Imported is the Backing of one import of a handle.
 type Imported struct {
-	open   *openHandle // nil for an empty buffer, or a handle of our own
-	closed func()
+	open    *openHandle // nil for an empty buffer, or a handle of our own
+	closing Closing
 }
 
-// Import opens a handle, and offers size bytes at its offset. closed is called once the import
-// has failed, or no longer keeps the handle open.
-func Import(d *gpu.Device, h Handle, size int, closed func()) (*gpu.Alloc, error) {
-	im := Imported{closed: closed}
+// Closing is told of the end of an import.
+type Closing interface {
+	// Awaited is as for gpu.Device.WhenDeviceIdle.
+	Awaited() bool
+	// Closed is called once the import has failed, or no longer keeps the handle open.
+	Closed()
+}
+
+// Unwatched is the Closing of an import that needs no notice.
+type Unwatched struct{}
+
+// Awaited implements Closing.
+func (Unwatched) Awaited() bool { return true }
+
+// Closed implements Closing.
+func (Unwatched) Closed() {}
+
+// Import opens a handle, and offers size bytes at its offset.
+func Import(d *gpu.Device, h Handle, size int, closing Closing) (*gpu.Alloc, error) {
+	im := Imported{closing: closing}
 	var base bindings.DevicePtr
 	var have int
 	var err error
@@ -188,12 +205,13 @@ func (im Imported) Free(a *gpu.Alloc) error {
 	d := a.Device()
 	return a.WhenIdle(func() error {
 		if im.open == nil || im.open.leave() {
-			im.closed()
+			im.closing.Closed()
 			return nil
 		}
-		return d.WhenDeviceIdle(func() error {
-			defer im.closed()
+		d.WhenDeviceIdle(im.closing.Awaited, func() error {
+			defer im.closing.Closed()
 			return im.open.close()
 		})
+		return nil
 	})
 }

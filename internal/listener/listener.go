@@ -34,15 +34,16 @@ const (
 
 // Listener is the engine of ipc.Listener. Each client greets it on a goroutine of its own.
 type Listener struct {
-	socket *net.UnixListener
-	path   string
-	file   fs.FileInfo // nil for an abstract socket
-	allow  func(uid int) bool
-	ready  chan *conn.Conn
-	ctx    context.Context // ends at Close
-	cancel func()
-	tasks  sync.WaitGroup
-	once   sync.Once
+	socket  *net.UnixListener
+	path    string
+	file    fs.FileInfo // nil for an abstract socket
+	allow   func(uid int) bool
+	private bool // the kernel lets only this user, and root, open the socket file
+	ready   chan *conn.Conn
+	ctx     context.Context // ends at Close
+	cancel  func()
+	tasks   sync.WaitGroup
+	once    sync.Once
 }
 
 func checkPath(path string) error {
@@ -62,6 +63,7 @@ func Listen(path string, allowUser func(uid int) bool) (*Listener, error) {
 	if l.allow == nil {
 		l.allow, mode = func(uid int) bool { return uid == os.Geteuid() }, 0o600
 	}
+	l.private = allowUser == nil && !strings.HasPrefix(path, "@")
 	if err := l.bind(mode); err != nil {
 		return nil, sys.Error("listen on "+path, err)
 	}
@@ -84,9 +86,15 @@ func (l *Listener) bind(mode fs.FileMode) (err error) {
 	if err := removeStale(address); err != nil {
 		return err
 	}
-	if l.socket, err = net.ListenUnix("unix", address); err != nil {
+	// The file gets no more than the socket's own mode, so nobody else can connect before the chmod.
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) { sys.Fchmod(int(fd), mode) })
+	}}
+	socket, err := config.Listen(context.Background(), "unix", address.Name)
+	if err != nil {
 		return err
 	}
+	l.socket = socket.(*net.UnixListener)
 	if err = os.Chmod(l.path, mode); err == nil {
 		l.file, err = os.Lstat(l.path)
 	}
@@ -147,20 +155,8 @@ func (l *Listener) serve() {
 	}
 }
 
-func peerUser(socket *net.UnixConn) (uid int, err error) {
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return 0, err
-	}
-	failed := raw.Control(func(fd uintptr) { uid, err = sys.PeerUID(int(fd)) })
-	if err = errors.Join(failed, err); err != nil {
-		return 0, sys.Error("ask for a client's user", err)
-	}
-	return uid, nil
-}
-
 func (l *Listener) admit(socket *net.UnixConn) error {
-	uid, err := peerUser(socket)
+	uid, err := l.peerUser(socket)
 	if err == nil && !l.allow(uid) {
 		refusal := wire.Fault{Refused: true, Text: fmt.Sprintf("user %d may not connect; see ListenOptions.AllowUser", uid)}
 		_, _ = socket.Write(wire.Append(nil, refusal.Frame())[0].Data) // a courtesy, into an empty socket

@@ -31,7 +31,7 @@ func RegisterTrimmer(h Trimmer, on bool) {
 }
 
 // Allocate calls the driver through call. If memory is short, it gives back what it
-// can and calls once more.
+// can and calls again.
 func Allocate[T any](d *gpu.Device, what string, size int, call func() (T, error)) (T, error) {
 	v, err := call()
 	if err == nil {
@@ -46,11 +46,11 @@ func Allocate[T any](d *gpu.Device, what string, size int, call func() (T, error
 				go errs.Warn(err) // the caller may hold a lock
 			}
 		}
-		if err := d.Reclaim(); err != nil {
-			return v, err
-		}
-		if v, err = call(); err == nil {
-			return v, nil
+		if failed := d.RetryAllocation(func() bool {
+			v, err = call()
+			return !errors.Is(err, bindings.ErrOutOfMemory)
+		}); failed != nil || err == nil {
+			return v, failed
 		}
 	}
 	return v, errs.Hint(d.Wrap("allocate "+what, err), "%d bytes were asked for on device %d", size, d.Ordinal())
@@ -72,6 +72,7 @@ func EnterToAllocate(d *gpu.Device, s *gpu.Stream, size int) error {
 		s.Leave()
 		return err
 	}
+	s.Device().Throttle()
 	return nil
 }
 
@@ -126,4 +127,11 @@ func CheckPeers(d *gpu.Device, peers []*gpu.Device, host bool) ([]int, error) {
 // AccessFor grants a device some access.
 func AccessFor(ordinal int, flags bindings.MemAccessFlags) bindings.MemAccessDesc {
 	return bindings.MemAccessDesc{Location: DeviceLocation(ordinal), Flags: flags}
+}
+
+// NearestNode returns the host's NUMA node that is closest to d. On a host with no NUMA the driver says -1,
+// and takes 0.
+func NearestNode(d *gpu.Device) (int, error) {
+	node, err := d.Attribute(bindings.DeviceAttributeHostNUMAID)
+	return max(node, 0), err
 }

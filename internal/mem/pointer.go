@@ -61,6 +61,9 @@ type Plain struct{}
 
 // Free implements gpu.Backing.
 func (Plain) Free(a *gpu.Alloc) error {
+	if a.Traits()&gpu.Managed == 0 {
+		return a.WhenIdle(func() error { return a.Device().FreePlain(a.Ptr()) })
+	}
 	return freeWhenDeviceIdle(a, "free memory", func() error { return a.Device().Driver().MemFree(a.Ptr()) })
 }
 
@@ -76,5 +79,8 @@ func (Pinned) Free(a *gpu.Alloc) error {
 // that used a come first, because they may be another device's.
 func freeWhenDeviceIdle(a *gpu.Alloc, op string, free func() error) error {
 	d := a.Device()
-	return a.WhenIdle(func() error { return d.WhenDeviceIdle(func() error { return d.Cleanup(op, free) }) })
+	return a.WhenIdle(func() error {
+		d.WhenDeviceIdle(nil, func() error { return d.Cleanup(op, free) })
+		return nil
+	})
 }

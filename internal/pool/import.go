@@ -70,7 +70,10 @@ func Import(fd int, origin Origin) (*Pool, error) {
 	}
 	var handle bindings.MemoryPool
 	err = gpu.WithoutSynchronize(func() (err error) {
-		handle, err = d.Driver().MemPoolImportFromShareableHandle(uintptr(own), bindings.MemHandleTypePosixFileDescriptor, 0)
+		// The driver keeps a duplicate that survives an exec, and with it all of the pool's memory.
+		sys.DupsCloseOnExec(own, func() {
+			handle, err = d.Driver().MemPoolImportFromShareableHandle(uintptr(own), bindings.MemHandleTypePosixFileDescriptor, 0)
+		})
 		return err
 	})
 	if err != nil {
@@ -186,6 +189,9 @@ func (p *Pool) ImportPointer(data bindings.MemPoolPtrExportData, size int) (*gpu
 		a.Init(p.dev, 0, 0, p.traits, gpu.Nothing{}, nil)
 		return a, nil
 	}
+	if err := p.checkImportable(&data, size); err != nil {
+		return nil, err
+	}
 	sharing.Lock()
 	defer sharing.Unlock()
 	im, err := p.importLocked(data)
@@ -206,7 +212,7 @@ func (p *Pool) importLocked(data bindings.MemPoolPtrExportData) (*ImportedPointe
 	}
 	ptr, err := p.dev.Driver().MemPoolImportPointer(p.handle, data)
 	if errors.Is(err, bindings.ErrInvalidValue) {
-		return nil, errs.Errorf(errs.ErrInvalid, "import a buffer: %w; its descriptor is damaged, or belongs to another pool", err)
+		return nil, errDamaged(err)
 	}
 	if err != nil {
 		return nil, mem.BlameFileLimit(p.dev.Wrap("import a buffer", err))

@@ -219,6 +219,9 @@ func (p *Pool) ExportPointer(a *gpu.Alloc) (bindings.MemPoolPtrExportData, error
 	if a.Size() == 0 {
 		return bindings.MemPoolPtrExportData{}, nil
 	}
+	if err := CheckExport(a); err != nil {
+		return bindings.MemPoolPtrExportData{}, err
+	}
 	return gpu.CachedExport(a, func() (bindings.MemPoolPtrExportData, error) {
 		sharing.Lock()
 		defer sharing.Unlock()

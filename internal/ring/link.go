@@ -28,6 +28,7 @@ const (
 	wordWriterAsleep
 	wordReaderAsleep
 	wordFirst
+	wordDropped // 1 more than the frames that the reader had finished when the writer dropped it
 )
 
 // A slot's record in the page is the frame's length, the count of user bytes, and those bytes.
@@ -49,11 +50,13 @@ type link struct {
 	conn       *conn.Conn
 	reader     bool
 	invitation *wire.Ring
+	shadow     int // the fd that goes with the invitation
 	page       *counter.Page
 	ours       *counter.Counter // the counter that this end's GPU writes
 	theirs     *counter.Counter
 	first      uint64
-	holding    atomic.Bool // this end's user has a slot
+	taken      atomic.Uint64 // by a reader: 1 more than the number of its last frame
+	holding    atomic.Bool   // this end's user has a slot
 
 	// gate keeps the page mapped and the eventfds open.
 	gate       gpu.Gate
@@ -88,13 +91,14 @@ func newLink(c *conn.Conn, reader bool, page *counter.Page, wakeFD, peerWakeFD i
 }
 
 // inviteLink makes the writer's end, for a reader whose first frame is first.
-func inviteLink(c *conn.Conn, geometry wire.Ring, first uint64) (*link, error) {
-	page, fd, err := counter.New(pageSize(geometry.Slots))
+func inviteLink(c *conn.Conn, d *gpu.Device, geometry wire.Ring, first uint64) (*link, error) {
+	page, fds, err := counter.New(d, pageSize(geometry.Slots))
 	if err != nil {
 		return nil, err
 	}
-	geometry.FDs = []int{fd}
+	geometry.FDs = []int{fds.Page}
 	for i := 0; err == nil && i < 2; i++ {
+		var fd int
 		if fd, err = sys.Eventfd(); err == nil {
 			geometry.FDs = append(geometry.FDs, fd)
 		}
@@ -106,26 +110,28 @@ func inviteLink(c *conn.Conn, geometry wire.Ring, first uint64) (*link, error) {
 		kept, err = sys.DupAll(geometry.FDs[1:])
 	}
 	if err != nil {
-		sys.Close(geometry.FDs...)
+		sys.Close(append(geometry.FDs, fds.Shadow)...)
 		return nil, errors.Join(err, page.Close())
 	}
 	for _, word := range []int{wordWritten, wordDone, wordPublished, wordReleased, wordFirst} {
 		page.Word(word).Store(first)
 	}
 	l := newLink(c, false, page, kept[1], kept[0])
-	l.invitation, l.first = &geometry, first
+	l.invitation, l.shadow, l.first = &geometry, fds.Shadow, first
 	return l, nil
 }
 
-// joinLink makes the reader's end. It takes over the invitation's fds only if it succeeds.
-func joinLink(c *conn.Conn, ring *wire.Ring) (*link, error) {
+// joinLink makes the reader's end. It takes over the shadow's fd, and the invitation's only if it succeeds.
+func joinLink(c *conn.Conn, ring *wire.Ring, shadow int) (*link, error) {
 	for _, fd := range ring.FDs[1:] {
 		if err := sys.CheckEventfd(fd); err != nil {
+			sys.Close(shadow)
 			return nil, err
 		}
 	}
-	page, err := counter.Map(ring.FDs[0], pageSize(ring.Slots))
+	page, err := counter.Map(counter.FDs{Page: ring.FDs[0], Shadow: shadow}, pageSize(ring.Slots))
 	if err != nil {
+		sys.Close(shadow)
 		return nil, err
 	}
 	first := page.Word(wordFirst).Load()
@@ -187,6 +193,18 @@ func (l *link) awaitWord(ctx context.Context, word int, value uint64, stop <-cha
 	}
 }
 
+// admit waits on the host until s may wait for the other end's counter, or need not.
+func (l *link) admit(ctx context.Context, s *gpu.Stream, value uint64, stop <-chan struct{}) error {
+	return gpu.Poll(ctx, func() (bool, error) {
+		select {
+		case <-stop:
+			return false, errs.Closed("ring")
+		default:
+			return l.theirs.Admit(s, value)
+		}
+	})
+}
+
 // ReleaseWaiters implements conn.Attachment. After an Abort a writer goes on waiting, because its reader
 // may still be using the slots.
 func (l *link) ReleaseWaiters(err error, aborted bool) (again bool) {
@@ -229,10 +247,24 @@ func (l *link) dispose() {
 	_ = l.wakeFD.Close() // nothing was written through it
 }
 
-// Outcome implements gpu.Counter for everything that a reader's stream has been made to wait for, so that
-// one Dependency serves all frames.
+// wholeUpTo is Outcome for the reader's frames before a number.
+func (l *link) wholeUpTo(frames uint64) (finished bool, err error) {
+	if dropped := l.page.Load(wordDropped); dropped != 0 && frames >= dropped {
+		return false, errDropped()
+	}
+	return l.theirs.Outcome(frames)
+}
+
+// frameCounter is a reader's link as the gpu.Counter of single frames.
+type frameCounter struct{ *link }
+
+// Outcome implements gpu.Counter.
+func (f frameCounter) Outcome(frames uint64) (bool, error) { return f.wholeUpTo(frames) }
+
+// Outcome implements gpu.Counter for every frame that the reader has taken, so that one Dependency serves
+// them all. It is not finished while more can come.
 func (l *link) Outcome(uint64) (finished bool, err error) {
 	ended := l.endedBy() != nil
-	finished, err = l.theirs.Awaited()
+	finished, err = l.wholeUpTo(l.taken.Load())
 	return finished && ended, err
 }

@@ -39,12 +39,15 @@ type Frame struct {
 // Join waits for an invitation on c, and maps that ring.
 func Join(ctx context.Context, c *conn.Conn, s *gpu.Stream) (*Reader, error) {
 	r := &Reader{stream: s, stop: make(chan struct{})}
-	err := c.RecvInvitation(ctx, s, func(geometry *wire.Ring, whole *gpu.Buffer) (_ conn.Attachment, err error) {
-		if r.link, err = joinLink(c, geometry); err != nil {
+	err := c.RecvInvitation(ctx, s, func(geometry *wire.Ring, shadow int, whole *gpu.Buffer) (_ conn.Attachment, err error) {
+		if r.link, err = joinLink(c, geometry, shadow); err != nil {
 			sys.Close(geometry.FDs...)
 			return nil, errs.Errorf(errs.ErrProtocol, "bad invitation to a ring: %w", err)
 		}
 		r.next = r.link.first
+		if err := r.link.page.Prepare(s.Device()); err != nil {
+			return r.link, err
+		}
 		r.slots, err = newSlots(s, whole, *geometry, gpu.ReadOnly, gpu.Dependency{Counter: r.link})
 		return r.link, err
 	})
@@ -77,7 +80,8 @@ func (r *Reader) lock() error {
 }
 
 // Next waits until the next frame is published, and orders the reader's stream after the writer's work on it.
-func (r *Reader) Next(ctx context.Context) (Frame, error) {
+// With whole, it waits for that work on the host.
+func (r *Reader) Next(ctx context.Context, whole bool) (Frame, error) {
 	if ctx == nil {
 		return Frame{}, errs.Missing("context")
 	}
@@ -91,7 +95,14 @@ func (r *Reader) Next(ctx context.Context) (Frame, error) {
 	if held {
 		return Frame{}, errs.Invalid("frame %d must be released before the next is taken", number)
 	}
-	if err := r.awaitWriter(ctx, number); err != nil {
+	if err := r.awaitWriter(ctx, number, whole || r.slots.onHost()); err != nil {
+		return Frame{}, err
+	}
+	if err := r.stream.EnterLive("take a frame"); err != nil {
+		return Frame{}, err
+	}
+	defer r.stream.Leave()
+	if err := l.admit(ctx, r.stream, number+1, r.stop); err != nil {
 		return Frame{}, err
 	}
 	if err := r.lock(); err != nil {
@@ -100,16 +111,16 @@ func (r *Reader) Next(ctx context.Context) (Frame, error) {
 	defer r.mu.Unlock()
 	record := l.record(r.slots.index(number))
 	length, count := binary.LittleEndian.Uint64(record), binary.LittleEndian.Uint64(record[8:])
+	if l.page.Word(wordDropped).Load() != 0 { // after the record, which a drop spoils
+		return Frame{}, errDropped()
+	}
 	if length > uint64(r.slots[0].Size()) || count > MaxMeta || number >= wire.MaxValue {
 		return Frame{}, errs.Protocol("frame %d claims %d bytes and %d user bytes, which its slot cannot hold", number, length, count)
 	}
-	if err := r.stream.EnterLive("take a frame"); err != nil {
-		return Frame{}, err
-	}
-	defer r.stream.Leave()
 	if err := l.theirs.Await(r.stream, number+1); err != nil {
 		return Frame{}, err
 	}
+	l.taken.Store(number + 1)
 	if !r.stream.DependsOn(l) {
 		r.stream.Depend(gpu.Dependency{Counter: l})
 	}
@@ -118,15 +129,17 @@ func (r *Reader) Next(ctx context.Context) (Frame, error) {
 	return Frame{r.slots.of(number), int(length), r.meta[:copy(r.meta[:count], record[recordHeader:]):count], number}, nil
 }
 
-func (r *Reader) awaitWriter(ctx context.Context, number uint64) error {
+func (r *Reader) awaitWriter(ctx context.Context, number uint64, whole bool) error {
 	l := r.link
 	if err := l.awaitWord(ctx, wordPublished, number+1, r.stop); err != nil {
 		return err
 	}
 	closed := l.page.Word(wordWriterClosed).Load() != 0 // first, since it is stored last
 	switch published := l.page.Word(wordPublished).Load() > number; {
-	case published && r.slots.onHost():
-		return gpu.Dependency{Counter: l.theirs, Value: number + 1}.Wait(ctx, r.stop)
+	case l.page.Word(wordDropped).Load() != 0:
+		return errDropped()
+	case published && whole:
+		return r.Dependency(number).Wait(ctx, r.stop)
 	case published:
 		return nil
 	case closed:
@@ -172,7 +185,7 @@ func (r *Reader) Dependency(number uint64) gpu.Dependency {
 	if r == nil {
 		return gpu.Dependency{}
 	}
-	return gpu.Dependency{Counter: r.link.theirs, Value: number + 1}
+	return gpu.Dependency{Counter: frameCounter{r.link}, Value: number + 1}
 }
 
 // Close releases the frame that is held, and leaves the ring. It does not wait.

@@ -70,10 +70,15 @@ func (w *Writer) lock() error {
 
 // AddReader sends an invitation to the peer of c.
 func (w *Writer) AddReader(ctx context.Context, c *conn.Conn) error {
+	if w != nil && w.stream != nil {
+		if err := w.stream.Device().AwaitUnblocked(ctx); err != nil {
+			return err
+		}
+	}
 	if err := w.lock(); err != nil {
 		return err
 	}
-	l, err := inviteLink(c, w.geometry, w.next)
+	l, err := inviteLink(c, w.stream.Device(), w.geometry, w.next)
 	if err == nil {
 		w.links = append(w.liveLinks(), l)
 	}
@@ -81,7 +86,7 @@ func (w *Writer) AddReader(ctx context.Context, c *conn.Conn) error {
 	if err != nil {
 		return err
 	}
-	if err = c.Send(ctx, w.stream, &conn.Outgoing{Buffers: []*gpu.Buffer{w.whole}, Ring: l.invitation, Attachment: l}); err != nil {
+	if err = c.Send(ctx, w.stream, &conn.Outgoing{Buffers: []*gpu.Buffer{w.whole}, Ring: l.invitation, Shadow: l.shadow, Attachment: l}); err != nil {
 		l.Detach()
 	}
 	return err
@@ -112,9 +117,8 @@ func (w *Writer) Acquire(ctx context.Context, wait bool) (*gpu.Buffer, error) {
 		return nil, err
 	}
 	defer w.stream.Leave()
-	// The slot is free once every reader has finished need frames: the last of those is the one that the
-	// slot holds now. A reader that is added during this call starts later, so it is not waited for.
-	if need := frame + 1 - min(frame+1, uint64(len(w.slots))); !acquired && need > 0 {
+	// A reader that is added during this call starts at a later frame, so it is not waited for.
+	if need := w.framesBeforeReuse(frame); !acquired && need > 0 {
 		for _, l := range links {
 			if free, err := w.awaitReader(ctx, l, need, wait); !free {
 				return nil, err
@@ -133,6 +137,12 @@ func (w *Writer) Acquire(ctx context.Context, wait bool) (*gpu.Buffer, error) {
 		l.hold(true)
 	}
 	return w.slots.of(frame), nil
+}
+
+// framesBeforeReuse is how many frames a reader must have finished before a frame's slot is free. The last
+// of them is the one that the slot holds until then.
+func (w *Writer) framesBeforeReuse(frame uint64) uint64 {
+	return frame + 1 - min(frame+1, uint64(len(w.slots)))
 }
 
 func (w *Writer) awaitReader(ctx context.Context, l *link, need uint64, wait bool) (free bool, err error) {
@@ -156,7 +166,9 @@ func (w *Writer) awaitReader(ctx context.Context, l *link, need uint64, wait boo
 	case w.slots.onHost():
 		err = gpu.Dependency{Counter: l.theirs, Value: need}.Wait(ctx, w.stop)
 	default:
-		err = l.theirs.Await(w.stream, need)
+		if err = l.admit(ctx, w.stream, need, w.stop); err == nil {
+			err = l.theirs.Await(w.stream, need)
+		}
 	}
 	if err != nil {
 		if _, lost := l.theirs.Outcome(need); lost == nil {
@@ -229,7 +241,9 @@ func (w *Writer) Publish(n int, meta []byte) error {
 		l.storeAndWake(wordPublished, w.next+1)
 		return nil
 	})
-	w.marks[w.slots.index(w.next)] = w.stream.Mark()
+	if w.slots.onHost() {
+		w.marks[w.slots.index(w.next)] = w.stream.Mark()
+	}
 	w.next++
 	w.acquired, w.signalledEarly = false, false
 	return nil

@@ -22,12 +22,12 @@ func ImportVirtual(d wire.Descriptor, opts vmm.ImportOptions) (*gpu.Alloc, error
 	return vmm.ImportFabric(d.Handles, layout, opts)
 }
 
-// ImportLegacy opens a handle. The record starts at the descriptor's offset. See legacy.Import for closed.
-func ImportLegacy(d wire.Descriptor, closed func()) (*gpu.Alloc, error) {
+// ImportLegacy opens a handle. The record starts at the descriptor's offset.
+func ImportLegacy(d wire.Descriptor, closing legacy.Closing) (*gpu.Alloc, error) {
 	dev, err := gpu.OpenUUID(d.Device)
 	if err != nil {
-		closed()
+		closing.Closed()
 		return nil, err
 	}
-	return legacy.Import(dev, legacy.Handle{Handle: d.Handle, Offset: d.Offset}, d.Size, closed)
+	return legacy.Import(dev, legacy.Handle{Handle: d.Handle, Offset: d.Offset}, d.Size, closing)
 }

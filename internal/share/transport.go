@@ -35,6 +35,9 @@ func TransportOf(root *gpu.Alloc) (Transport, error) {
 		if backing.FD() < 0 {
 			return "", pool.NotShareable()
 		}
+		if err := pool.CheckExport(root); err != nil {
+			return "", err
+		}
 		return ViaPool, nil
 	case *pool.ImportedPointer:
 		return ViaPool, nil

@@ -89,6 +89,9 @@ func (st *stager) putSlot(s *slot) {
 // Transfer copies between data and b, after the work queued on s. Both are entered.
 func Transfer(ctx context.Context, s *gpu.Stream, b *gpu.Buffer, data []byte, upload bool) error {
 	d := s.Device()
+	if err := d.AwaitUnblocked(ctx); err != nil {
+		return err
+	}
 	st := gpu.Local[stager](d)
 	host := b.Traits()&gpu.Host != 0
 	if n := len(data); !host && n > 0 && n <= slotSize {
@@ -108,11 +111,14 @@ func Transfer(ctx context.Context, s *gpu.Stream, b *gpu.Buffer, data []byte, up
 	if err := wait(ctx); err != nil || len(data) == 0 {
 		return err
 	}
-	if host {
-		move(data, uintptr(b.Ptr()), upload)
-		return nil
+	if !host {
+		if err := d.AwaitUnblocked(ctx); err != nil {
+			return err
+		}
+		return st.transferIdle(ctx, d, b.Ptr(), data, upload)
 	}
-	return st.transferIdle(ctx, d, b.Ptr(), data, upload)
+	move(data, uintptr(b.Ptr()), upload)
+	return nil
 }
 
 // move copies between data and pinned memory, to the latter for an upload.
@@ -136,6 +142,9 @@ func (sl *slot) transfer(ctx context.Context, s *gpu.Stream, ptr bindings.Device
 	if upload {
 		piece = slotPiece
 	}
+	if err := s.Reserve(ctx, (len(data)+piece-1)/piece); err != nil {
+		return err
+	}
 	var err error
 	for at := 0; at < len(data) && err == nil; at += piece {
 		part, pinned := data[at:min(at+piece, len(data))], sl.address+uintptr(at)
@@ -145,6 +154,7 @@ func (sl *slot) transfer(ctx context.Context, s *gpu.Stream, ptr bindings.Device
 		err = queueCopy(s.Device(), s.Handle(), ptr+bindings.DevicePtr(at), gpu.Pointer(pinned), len(part), upload)
 	}
 	if sl.busy = s.Mark(); err != nil || upload {
+		s.CheckpointNext()
 		return err
 	}
 	if err := s.Sync(ctx); err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -36,6 +37,37 @@ func OpenCloseOnExec(open func() int) int {
 		unix.CloseOnExec(fd)
 	}
 	return fd
+}
+
+// DupsCloseOnExec marks close-on-exec the duplicates of fd that call makes. Go starts no child process in
+// between. It finds them through /proc, and does nothing where there is none.
+func DupsCloseOnExec(fd int, call func()) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	before := inheritableLike(fd)
+	call()
+	for _, dup := range inheritableLike(fd) {
+		if !slices.Contains(before, dup) {
+			unix.CloseOnExec(dup)
+		}
+	}
+}
+
+// inheritableLike lists the fds of fd's file that survive an exec.
+func inheritableLike(fd int) (fds []int) {
+	var want, have unix.Stat_t
+	entries, err := os.ReadDir("/proc/self/fd")
+	if err != nil || unix.Fstat(fd, &want) != nil {
+		return nil
+	}
+	for _, entry := range entries {
+		other, _ := strconv.Atoi(entry.Name()) // the kernel wrote it
+		flags, err := unix.FcntlInt(uintptr(other), unix.F_GETFD, 0)
+		if err == nil && flags&unix.FD_CLOEXEC == 0 && unix.Fstat(other, &have) == nil && have.Dev == want.Dev && have.Ino == want.Ino {
+			fds = append(fds, other)
+		}
+	}
+	return fds
 }
 
 // SetNonblock sets O_NONBLOCK.

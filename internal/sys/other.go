@@ -20,6 +20,7 @@ func Close(...int)                               {}
 func dupCloseOnExec(int) (int, error)            { return -1, ErrNotLinux }
 func DupInheritable(int) (int, error)            { return -1, ErrNotLinux }
 func OpenCloseOnExec(open func() int) int        { return open() }
+func DupsCloseOnExec(_ int, call func())         { call() }
 func SetNonblock(int) error                      { return ErrNotLinux }
 func FileLimit() (soft, hard uint64)             { return 0, 0 }
 func Open(string) (int, error)                   { return -1, ErrNotLinux }
@@ -52,12 +53,16 @@ func FutexWake(*atomic.Uint32)                                {}
 func OwnPidfd() (int, error)                  { return -1, ErrNotLinux }
 func WatchExit(int, func()) (*os.File, error) { return nil, ErrNotLinux }
 func ChildAttributes() *syscall.SysProcAttr   { return nil }
+func MaySignal(int) bool                      { return false }
+func MayBeUnmapped(int) bool                  { return false }
 func ThreadID() int                           { return 0 }
 func Nanosleep(d time.Duration)               { time.Sleep(d) }
 
-func Socketpair() ([2]int, error)          { return [2]int{-1, -1}, ErrNotLinux }
-func CheckStreamSocket(int) error          { return ErrNotLinux }
-func PeerUID(int) (int, error)             { return 0, ErrNotLinux }
-func Shutdown(int)                         {}
-func Send(int, []byte, []int) (int, error) { return 0, ErrNotLinux }
-func IsShortage(error) bool                { return false }
+func Socketpair() ([2]int, error)               { return [2]int{-1, -1}, ErrNotLinux }
+func CheckStreamSocket(int) error               { return ErrNotLinux }
+func PeerCredentials(int) (_, _ int, err error) { return 0, 0, ErrNotLinux }
+func Fchmod(int, os.FileMode)                   {}
+func HungUp(int) bool                           { return true }
+func Shutdown(int)                              {}
+func Send(int, []byte, []int) (int, error)      { return 0, ErrNotLinux }
+func IsShortage(error) bool                     { return false }

@@ -4,6 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -68,4 +71,18 @@ func ThreadID() int { return unix.Gettid() }
 func Nanosleep(d time.Duration) {
 	ts := unix.NsecToTimespec(int64(d))
 	_ = unix.Nanosleep(&ts, nil)
+}
+
+// MaySignal reports whether this process is allowed to signal another.
+func MaySignal(pid int) bool { return unix.Kill(pid, 0) == nil }
+
+// MayBeUnmapped reports whether uid is what the kernel shows for the users that this process's user
+// namespace does not map, and there may be such users.
+func MayBeUnmapped(uid int) bool {
+	overflow, err := os.ReadFile("/proc/sys/kernel/overflowuid")
+	if err != nil {
+		overflow = []byte("65534")
+	}
+	mapping, _ := os.ReadFile("/proc/self/uid_map") // with none, nothing is known to be mapped
+	return strings.TrimSpace(string(overflow)) == strconv.Itoa(uid) && !slices.Equal(strings.Fields(string(mapping)), []string{"0", "0", "4294967295"})
 }

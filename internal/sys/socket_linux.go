@@ -2,6 +2,7 @@ package sys
 
 import (
 	"errors"
+	"io/fs"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -21,14 +22,18 @@ func CheckStreamSocket(fd int) error {
 	return err
 }
 
-// PeerUID returns the user at the other end of a socket, as this user namespace numbers it (SO_PEERCRED).
-func PeerUID(fd int) (int, error) {
+// PeerCredentials returns the process and the user at the other end of a socket, as this process's
+// namespaces number them (SO_PEERCRED). A process that is not visible here is 0.
+func PeerCredentials(fd int) (pid, uid int, err error) {
 	credentials, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
-	return int(credentials.Uid), nil
+	return int(credentials.Pid), int(credentials.Uid), nil
 }
+
+// Fchmod sets the mode that a socket's file will get, where the kernel allows that.
+func Fchmod(fd int, mode fs.FileMode) { _ = unix.Fchmod(fd, uint32(mode)) }
 
 // Shutdown ends a socket in both directions, for every process that has it.
 func Shutdown(fd int) { _ = unix.Shutdown(fd, unix.SHUT_RDWR) } // it may have ended already
@@ -74,3 +79,6 @@ func (r *Receiver) Receive(fd int, data []byte) (n int, fds []int, truncated boo
 	}
 	return int(got), fds, r.header.Flags&unix.MSG_CTRUNC != 0, nil
 }
+
+// HungUp reports whether a socket has ended in both directions.
+func HungUp(fd int) bool { return pollNow(fd, 0) }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"strings"
 	"unsafe"
 
 	"github.com/cugo/cugo/bindings"
@@ -168,6 +169,9 @@ func importChunks(n int, layout Layout, opts ImportOptions, kind bindings.MemAll
 			chunks = append(chunks, newChunk(handle, size, nil))
 			prop, err = d.Driver().MemGetAllocationPropertiesFromHandle(handle)
 		}
+		if errors.Is(err, bindings.ErrInvalidDevice) {
+			return nil, errors.Join(errs.Hint(d.Wrap(fmt.Sprintf("import chunk %d of %d", i+1, n), err), "%s", explainDevices(layout.Device)), hidden)
+		}
 		if err != nil {
 			return nil, errors.Join(mem.ImportFailed(d, fmt.Sprintf("import chunk %d of %d", i+1, n), err, why), hidden)
 		}
@@ -212,6 +216,22 @@ func importingDevice(layout Layout, opts ImportOptions) (d *gpu.Device, hidden, 
 		}
 	}
 	return d, hidden, d.Check()
+}
+
+// explainDevices is for memory that none of this process's devices can reach.
+func explainDevices(exporter gpu.UUID) string {
+	where := "a GPU that the descriptor does not name"
+	if exporter != (gpu.UUID{}) {
+		where = exporter.String()
+	}
+	var visible []string
+	count, _ := gpu.Count() // the list is only a courtesy
+	for ordinal := range count {
+		if id, err := gpu.UUIDOf(ordinal); err == nil {
+			visible = append(visible, id.String())
+		}
+	}
+	return fmt.Sprintf("the memory is on %s, and this process sees %s; make the exporter's GPU visible here too", where, strings.Join(visible, ", "))
 }
 
 func describe(location bindings.MemLocation) string {

@@ -194,3 +194,39 @@ func (v *Virtual) place(old *Mapping, have int, c *chunk) (s *segment, inPlace b
 	}
 	return s, false, s.fill(v.dev, append(old.chunks(), c))
 }
+
+// AllocSharedOnHost allocates host memory near d, which d and the CPU may write, and an fd can share.
+func AllocSharedOnHost(d *gpu.Device, size int) (*gpu.Buffer, error) {
+	err := errors.Join(d.Require(bindings.DeviceAttributeVirtualMemoryManagementSupported, "virtual memory"), RequireOnNode(d),
+		d.Require(bindings.DeviceAttributeHandleTypePosixFileDescriptorSupported, "sharing by file descriptor"))
+	if err != nil {
+		return nil, err
+	}
+	node, err := mem.NearestNode(d)
+	if err != nil {
+		return nil, err
+	}
+	location := bindings.MemLocation{Type: bindings.MemLocationTypeHostNUMA, ID: int32(node)}
+	access, err := Grants(d, location, bindings.MemAccessFlagsProtReadWrite, nil, 0)
+	if err != nil {
+		return nil, err
+	}
+	v, err := NewVirtual(d, VirtualConfig{Access: access, Prop: bindings.MemAllocationProp{
+		Type: bindings.MemAllocationTypePinned, Location: location, RequestedHandleTypes: bindings.MemHandleTypePosixFileDescriptor,
+	}})
+	if err != nil {
+		return nil, err
+	}
+	return v.Alloc(nil, size)
+}
+
+// nodeAttributeSince is the first driver that says whether it has virtual memory on a NUMA node.
+const nodeAttributeSince = 12090
+
+// RequireOnNode refuses a device that is known to have no virtual memory on the host's NUMA nodes.
+func RequireOnNode(d *gpu.Device) error {
+	if d.Version() < nodeAttributeSince {
+		return nil
+	}
+	return d.Require(bindings.DeviceAttributeHostNUMAVirtualMemoryManagementSupported, "virtual memory on a NUMA node")
+}

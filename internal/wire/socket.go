@@ -129,6 +129,12 @@ func (s *Socket) overflowing() bool {
 // StopReading has Run end after what has arrived.
 func (s *Socket) StopReading() { _ = s.conn.CloseRead() } // it may be closed already
 
+// AwaitHangUp waits, after Run, until every process has closed the other end, or until Close.
+func (s *Socket) AwaitHangUp() {
+	_ = s.conn.SetReadDeadline(time.Time{})                              // Poll may have set one
+	_ = s.raw.Read(func(fd uintptr) bool { return sys.HungUp(int(fd)) }) // fails only after Close
+}
+
 // Queue adds a frame, and takes over its fds. Flush must follow.
 func (s *Socket) Queue(f Frame) {
 	s.writing.Lock()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -104,6 +105,14 @@ var steps = map[string]func(*actor){
 		a.wrong = nil
 	},
 
+	// For several seconds, kernels go on writing to the first message.
+	"scribble": func(a *actor) {
+		for range 400 {
+			a.ok(a.e.K.Spin.Launch(a.e.S, core.Linear(1), uint64(10*time.Millisecond)))
+			a.e.Add(a.e.S, a.messages[0].Buffer, 1)
+		}
+	},
+
 	"ring": func(a *actor) {
 		a.ring = h.Own(ipc.NewRing(a.e.S, a.pool, ipc.RingOptions{Slots: slots, SlotSize: size}))(a.t)
 		a.ok(a.ring.AddReader(a.e.Ctx, a.c))
@@ -164,6 +173,8 @@ var puppetRole = h.NewRole("puppet", func(t *testing.T, parent *h.Parent) {
 		switch parent.Recv(&name); name {
 		case "connect":
 			a.c = settled(t, h.Must(ipc.FileConn(parent.Files[0]))(t))
+		case "fork":
+			parent.Send(h.Fork(t, h.Timeout))
 		case "exit":
 			return
 		default:

@@ -81,7 +81,7 @@ func TestRingFramesAllocateNothing(t *testing.T) {
 func parked() (all, waiting int) {
 	stacks := make([]byte, h.MiB)
 	for stack := range bytes.SplitSeq(stacks[:runtime.Stack(stacks, true)], []byte("\n\n")) {
-		if bytes.Contains(stack, []byte("/cugo/core/ipc.")) || bytes.Contains(stack, []byte("/cugo/internal/gpu.")) {
+		if bytes.Contains(stack, []byte("/cugo/core/ipc.")) || bytes.Contains(stack, []byte("/cugo/internal/")) {
 			all++
 			if state, _, _ := bytes.Cut(stack, []byte("\n")); bytes.Contains(state, []byte("[select")) || bytes.Contains(state, []byte("[IO wait")) {
 				waiting++

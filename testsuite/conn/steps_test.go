@@ -239,7 +239,7 @@ func TestReceiverIsKilled(t *testing.T) {
 			me.do("wait returned")
 			p.Stop()
 			me.do("free", "sync")
-			require.Equal(t, ipc.Stats{Exported: 3}, me.c.Stats())
+			require.Equal(t, ipc.Stats{Exported: 3, RecalledBytes: 2*size + 2*h.MiB}, me.c.Stats())
 			p.kill()
 			me.survive()
 		}},
@@ -266,14 +266,16 @@ func TestPeerIsKilledBeforeItsGreeting(t *testing.T) {
 
 // As when the peer has forked, its end of the socket stays open.
 func TestPeerIsKilledWhileItsSocketLives(t *testing.T) {
+	var copied net.Conn
 	me, p := meet(t, begin(t), h.Command(func(cmd *exec.Cmd) {
-		h.Own(net.FileConn(cmd.ExtraFiles[len(cmd.ExtraFiles)-1]))(t)
+		copied = h.Must(net.FileConn(cmd.ExtraFiles[len(cmd.ExtraFiles)-1]))(t)
 	}))
 	me.do("lend")
 	p.do("hold", "send")
 	me.do("receive")
 	p.kill()
 	me.notWhole()
+	me.ok(copied.Close())
 	me.lostLeases()
 	me.survive()
 }

@@ -18,6 +18,7 @@ import (
 
 // tap passes frames on between a socket and a new one, and lists them.
 type tap struct {
+	offers map[offer]bool // under mu
 	mu     sync.Mutex
 	frames []string
 	cutAt  string // from this frame on, nothing from the far end arrives
@@ -27,7 +28,7 @@ type tap struct {
 // newTap takes over far, and returns the end that stands for it.
 func newTap(t *testing.T, far *os.File, cutAt string) (*tap, *os.File) {
 	near, end := h.SocketPair(t, unix.SOCK_STREAM)
-	p := &tap{cutAt: cutAt}
+	p := &tap{cutAt: cutAt, offers: map[offer]bool{}}
 	var sockets [2]*wire.Socket
 	for i, file := range []*os.File{far, near} {
 		sockets[i] = h.Must(wire.NewSocket(h.Unix(t, file), func(f wire.Frame) error {
@@ -55,6 +56,11 @@ func newTap(t *testing.T, far *os.File, cutAt string) (*tap, *os.File) {
 	return p, end
 }
 
+type offer struct {
+	id      uint64
+	fromFar bool
+}
+
 func (p *tap) note(f wire.Frame, fromFar bool) (pass bool) {
 	name := f.Type.String()
 	payload, _ := wire.Decode(f) // its receiver judges it
@@ -63,6 +69,17 @@ func (p *tap) note(f wire.Frame, fromFar bool) (pass bool) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	// The frames that offer a shadow have names of their own. Ids count from 1 in each direction.
+	switch frame := payload.(type) {
+	case *wire.Define:
+		if string(frame.Descriptor.Device[:]) == "cugo counters v1" {
+			p.offers[offer{frame.ID, fromFar}], name = true, "offer"
+		}
+	case wire.Recall:
+		name = map[bool]string{true: "offer's end", false: name}[p.offers[offer{frame.ID, fromFar}]]
+	case wire.Dropped:
+		name = map[bool]string{true: "offer's answer", false: name}[p.offers[offer{frame.ID, !fromFar}]]
+	}
 	p.frames = append(p.frames, name)
 	p.cut = p.cut || fromFar && name == p.cutAt
 	return !p.cut || !fromFar
@@ -120,7 +137,7 @@ func TestRingSendsNoSocketMessage(t *testing.T) {
 	writer.c, reader.c = settled(t, h.Must(ipc.FileConn(ours))(t)), settled(t, h.Must(ipc.FileConn(theirs))(t))
 	writer.do("ring")
 	reader.do("join")
-	h.Eventually(t, "both have greeted", func() bool { return line.count("HELLO") == 2 })
+	h.Eventually(t, "both have greeted", func() bool { return line.count("HELLO") == 2 && line.count("offer's answer") == line.count("offer") })
 	before := line.list()
 	require.Contains(t, before, "MESSAGE")
 	for range 200 {
@@ -133,7 +150,7 @@ func TestRingSendsNoSocketMessage(t *testing.T) {
 // The peer dies having sent everything before one frame of an exchange in both directions.
 func TestPeerIsKilledBeforeEachFrame(t *testing.T) {
 	begin(t)
-	names := []string{"PAGE", "DEFINE of a pool", "DEFINE of a region", "MESSAGE", "DONE", "RECALL", "DROPPED"}
+	names := []string{"offer", "offer's end", "PAGE", "DEFINE of a pool", "DEFINE of a region", "MESSAGE", "DONE", "RECALL", "DROPPED"}
 	for i, p := range crew(t, len(names)) {
 		t.Run(names[i], func(t *testing.T) {
 			me, line := meetTapped(t, h.New(t), p, names[i])

@@ -88,6 +88,15 @@ func connScenarios() scenarios {
 			c := r.dial()
 			return func() error { return r.received(c.Recv(r.Ctx, r.S)) }
 		},
+		"ipc.Conn.RecvWhole": func(r *rig) operation {
+			l := r.link()
+			b := r.unfinished(r.pool())
+			l.send(b)
+			l.send(b) // for the second try
+			r.open()
+			r.Sync()
+			return func() error { return r.received(l.receiver.RecvWhole(r.Ctx, l.in)) }
+		},
 		"ipc.Message.Close from another process": func(r *rig) operation {
 			c := r.dial()
 			m := h.Own(c.Recv(r.Ctx, r.S))(r.t)
@@ -101,6 +110,7 @@ func connScenarios() scenarios {
 		all["ipc.Conn.Send "+name] = func(r *rig) operation {
 			l := r.link()
 			b := r.unfinished(resource(r))
+			r.shadows = true
 			r.then(func() {
 				m := l.recv()
 				r.Check(l.in, h.Own(m.Buffer.View(0, size))(r.t), seed, 0)

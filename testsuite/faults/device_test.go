@@ -38,8 +38,11 @@ var deviceScenarios = scenarios{
 	"core.Device.StreamPriorities":  func(r *rig) operation { return get2(r.Dev.StreamPriorities) },
 	"core.Device.CanAccess":         func(r *rig) operation { return func() error { return h.Err(r.Dev.CanAccess(r.Devs[1])) } },
 	"core.Device.Err":               func(r *rig) operation { return r.Dev.Err },
-	"core.Device.Do":                func(r *rig) operation { return func() error { return r.Dev.Do(func() error { return nil }) } },
-	"core.Device.Sync":              func(r *rig) operation { return func() error { return r.Dev.Sync(r.Ctx) } },
+	"core.Device.Do": func(r *rig) operation {
+		r.unrecorded = []string{"cuCtxPushCurrent", "cuCtxPopCurrent"}
+		return func() error { return r.Dev.Do(func() error { return nil }) }
+	},
+	"core.Device.Sync": func(r *rig) operation { return func() error { return r.Dev.Sync(r.Ctx) } },
 	"core.Device.Sync busy": func(r *rig) operation {
 		return r.behind(r.S, func() error { return r.Dev.Sync(r.Ctx) })
 	},

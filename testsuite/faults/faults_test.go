@@ -82,7 +82,7 @@ func TestEachCall(t *testing.T) {
 					r, op := prepare(t)
 					stop := sim.Record()
 					err := op()
-					calls = callsIn(stop())
+					calls = callsIn(append(stop(), r.unrecorded...))
 					require.NoError(t, err)
 					require.NotEmpty(t, calls, "the operation makes no driver call")
 					r.verify()
@@ -141,6 +141,12 @@ func runShort(t *testing.T, c call, prepare func(*testing.T) (*rig, operation)) 
 	t.Run("for good", func(t *testing.T) {
 		r, op := prepare(t)
 		_, err := under(sim.Fault{Function: c.name, Skip: c.skip, Times: -1, Status: bindings.ErrOutOfMemory}, op)
+		if err == nil && r.shadows {
+			require.ErrorIs(t, awaitWarning(), core.ErrOutOfMemory)
+			r.verify()
+			h.TakeWarnings() // a second page may have gone without one too
+			return
+		}
 		require.ErrorIs(t, err, bindings.ErrOutOfMemory)
 		require.ErrorIs(t, err, core.ErrOutOfMemory)
 		require.NoError(t, op(), "the second try")

@@ -39,7 +39,10 @@ func firstUpload(n int) func(*testing.T) operation {
 			require.NoError(t, errors.Join(memory.Download(ctx, s, last, view), view.Close()))
 			require.EqualValues(t, seed, last[0])
 		})
-		return func() error { return memory.Upload(ctx, s, b, data) }
+		return func() error {
+			defer h.Eventually(t, "the copy has run", func() bool { return h.Must(s.Finished())(t) })
+			return memory.Upload(ctx, s, b, data)
+		}
 	}
 }
 

@@ -239,5 +239,5 @@ func (q quiet) connections() {
 	q.call(l.sender.SetLimits, ipc.Limits{})
 	q.call(m.Wait, q.Ctx)
 	q.call(frame.Wait, q.Ctx)
-	q.each(l.sender.Stats, l.sender.Done, l.sender.Err, m.Err, frame.Err, ring.Readers, reader.Options)
+	q.each(l.sender.Stats, l.sender.Done, l.sender.Err, m.Err, frame.Err, ring.Readers, ring.SlowReaders, reader.Options)
 }

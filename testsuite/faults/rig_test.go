@@ -30,10 +30,12 @@ type rig struct {
 	t      *testing.T
 	lender lender
 
-	waits     bool // the operation takes in the work that it leaves to the background
-	gates     []func()
-	checks    []func()
-	unchanged func() // if set, checks what a failed operation left
+	waits      bool     // the operation takes in the work that it leaves to the background
+	shadows    bool     // it makes a counter page, which does without a shared shadow if there is no memory
+	unrecorded []string // calls of its own that sim.Record leaves out
+	gates      []func()
+	checks     []func()
+	unchanged  func() // if set, checks what a failed operation left
 }
 
 func newRig(t *testing.T, lender lender) *rig { return &rig{Env: h.New(t), t: t, lender: lender} }

@@ -41,9 +41,9 @@ func (r *rig) flows(ring *ipc.Ring, reader *ipc.RingReader, s *core.Stream) {
 	require.NoError(r.t, frame.Release())
 }
 
-// unregistered waits for the counter pages, which goroutines of the library give back.
-func (r *rig) unregistered() {
-	h.Eventually(r.t, "no counter page is registered", func() bool { return sim.Live().Registered == 0 })
+// unmapped waits for the shadows of counter pages, which goroutines of the library give back.
+func (r *rig) unmapped() {
+	h.Eventually(r.t, "no shadow is mapped", func() bool { live := sim.Live(); return live.Reservations+live.Handles == 0 })
 }
 
 var ringScenarios = scenarios{
@@ -53,6 +53,7 @@ var ringScenarios = scenarios{
 	"ipc.Ring.AddReader": func(r *rig) operation {
 		l, ring := r.link(), r.ring()
 		r.hold(r.S)
+		r.shadows = true
 		r.then(func() {
 			require.Equal(r.t, 1, ring.Readers())
 			r.flows(ring, h.Own(ipc.JoinRing(r.Ctx, l.receiver, l.in))(r.t), l.in)
@@ -67,6 +68,7 @@ var ringScenarios = scenarios{
 			h.Eventually(r.t, "the ring has dropped the reader", func() bool { return ring.Readers() == 0 })
 			require.NoError(r.t, ring.AddReader(r.Ctx, l.sender))
 		}
+		r.waits = true // a shadow that cannot be mapped is a warning
 		var reader *ipc.RingReader
 		r.then(func() { r.flows(ring, reader, l.in) })
 		return func() (err error) {
@@ -111,6 +113,21 @@ var ringScenarios = scenarios{
 			return err
 		}
 	},
+	"ipc.RingReader.NextWhole on a wrapped stream": func(r *rig) operation {
+		l, ring := r.link(), r.ring()
+		require.NoError(r.t, ring.AddReader(r.Ctx, l.sender))
+		reader := h.Own(ipc.JoinRing(r.Ctx, l.receiver, r.wrapped()))(r.t)
+		r.publish(ring)
+		return func() error { return h.Err(reader.NextWhole(r.Ctx)) }
+	},
+	"ipc.Ring.DropReader": func(r *rig) operation {
+		l, ring := r.link(), r.ring()
+		require.NoError(r.t, ring.AddReader(r.Ctx, l.sender))
+		r.publish(ring)
+		r.hold(r.S)
+		r.then(func() { r.publish(ring) })
+		return func() error { return ring.DropReader(l.sender) }
+	},
 	"ipc.Frame.Release": func(r *rig) operation {
 		ring := r.ring()
 		reader, s := r.reader(ring)
@@ -129,7 +146,7 @@ var ringScenarios = scenarios{
 		r.next(reader)
 		r.waits = true
 		r.then(func() { r.publish(ring); r.publish(ring) }) // nobody holds the writer up
-		return func() error { defer r.unregistered(); return reader.Close() }
+		return func() error { defer r.unmapped(); return reader.Close() }
 	},
 	"ipc.Ring.Close": func(r *rig) operation {
 		ring := r.ring()

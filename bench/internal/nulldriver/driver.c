@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef uint64_t u64;
@@ -20,10 +21,11 @@ static int version(int *out) { return *out = 13000, 0; }
 static int uuid(char *out) { return memset(out, 1, 16), 0; }
 static int get_current(u64 *out) { return *out = current, 0; }
 static int set_current(u64 context) { return current = context, 0; }
+static int not_supported(void) { return 801; }
+static int host_alloc(void **out, u64 size) { return !(*out = calloc(1, size)); }
 static int new_fd(int *out) { return (*out = open("/dev/null", O_RDONLY | O_CLOEXEC)) < 0; }
 static int export_pointer(u64 *data, u64 address) { return *data = address, 0; }
 static int import_pointer(u64 *out, u64 pool, const u64 *data) { return *out = *data, 0; }
-static int same_address(u64 *out, u64 address) { return *out = address, 0; }
 static int address_range(u64 *base, u64 *size, u64 address) { return *base = address, *size = allocation_size, 0; }
 static int pointer_attributes(unsigned n, const int *attributes, int **out) { return *out[0] = DEVICE_MEMORY, 0; }
 static int write_value(u64 stream, _Atomic u64 *address, u64 value) { return atomic_store_explicit(address, value, memory_order_release), 0; }
@@ -54,7 +56,8 @@ static const struct {
 	{"cuFuncGetParamInfo", parameter},
 	{"cuMemAllocFromPoolAsync", allocate},
 	{"cuMemGetAddressRange_v2", address_range},
-	{"cuMemHostGetDevicePointer_v2", same_address},
+	{"cuMemGetAllocationGranularity", not_supported},
+	{"cuMemHostAlloc", host_alloc},
 	{"cuMemPoolCreate", new_handle},
 	{"cuMemPoolExportPointer", export_pointer},
 	{"cuMemPoolExportToShareableHandle", new_fd},

@@ -28,6 +28,7 @@ type Rules struct {
 
 	Opaque      []string            // structs that are only bytes to copy around
 	ThreadBound []string            // functions that are about the calling thread
+	Notes       map[string]string   // what more to say of a function or a constant
 	Arrays      map[string][]string // array parameters, with the names that their counts go by
 	Optional    []string            // array parameters that may be null beside their siblings
 	Addresses   []string            // void pointers that never point to Go memory
@@ -65,6 +66,7 @@ type Func struct {
 	Since       int
 	Args        []*Arg
 	ThreadBound bool
+	Note        string
 	Text        bool // it returns a C string, not a status
 }
 
@@ -190,7 +192,7 @@ func (a *API) buildFuncs() {
 			choices = choices[1:]
 		}
 		f.Go = a.names.claim("func", f.Symbol, f.Pos, choices...)
-		f.ThreadBound = slices.Contains(a.Rules.ThreadBound, base)
+		f.ThreadBound, f.Note = slices.Contains(a.Rules.ThreadBound, base), a.Rules.Notes[base]
 		switch r := f.Result; {
 		case isText(r):
 			f.Text = true
@@ -216,7 +218,7 @@ func (a *API) checkRules() {
 	used := map[string]bool{}
 	for _, f := range a.Funcs {
 		base, _ := SplitVersion(f.Symbol)
-		used["thread-bound function "+base] = true
+		used["thread-bound function "+base], used["note on "+base] = true, true
 		for _, arg := range f.Args {
 			used["exception "+f.Symbol+"."+arg.C] = arg.excepted
 			for rule, applies := range map[string]bool{
@@ -226,6 +228,9 @@ func (a *API) checkRules() {
 				used[rule+arg.C] = used[rule+arg.C] || applies
 			}
 		}
+	}
+	for _, c := range a.Consts {
+		used["note on "+c.Name] = true
 	}
 	for _, t := range a.Types {
 		used["opaque type "+t.C] = t.Kind == Bytes
@@ -237,7 +242,7 @@ func (a *API) checkRules() {
 	}{
 		{"exception ", sortedKeys(r.Exceptions)}, {"array ", sortedKeys(r.Arrays)}, {"optional array ", r.Optional},
 		{"address ", r.Addresses}, {"result kept on error ", r.KeptOnError},
-		{"thread-bound function ", r.ThreadBound}, {"opaque type ", r.Opaque},
+		{"thread-bound function ", r.ThreadBound}, {"note on ", sortedKeys(r.Notes)}, {"opaque type ", r.Opaque},
 	} {
 		for _, name := range table.names {
 			if !used[table.what+name] {

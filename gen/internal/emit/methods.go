@@ -84,6 +84,9 @@ func (m *method) collect() {
 	if fn.ThreadBound {
 		m.notes = append(m.notes, "It is about the calling thread: call it under [runtime.LockOSThread], on a Driver without [Driver.In] or [Driver.Relaxed].")
 	}
+	if fn.Note != "" {
+		m.notes = append(m.notes, fn.Note)
+	}
 	if fn.Deprecated {
 		m.notes = append(m.notes, "NVIDIA has deprecated it.")
 	}

@@ -2,6 +2,7 @@ package emit
 
 import (
 	"fmt"
+	"strings"
 
 	. "github.com/dave/jennifer/jen" //nolint:staticcheck // The package is a notation for Go source.
 
@@ -90,15 +91,15 @@ func constantsFile(a *api.API) *File {
 	}
 	if len(macros) > 0 {
 		doc(f, "The integer macros of the header.")
-		constants(f, macros)
+		constants(f, a, macros)
 	}
 	return f
 }
 
-func constants(f *File, list []*api.Const) {
+func constants(f *File, a *api.API, list []*api.Const) {
 	f.Const().DefsFunc(func(g *Group) {
 		for _, c := range list {
-			g.Id(c.Go).Id(c.GoType).Op("=").Lit(int(c.Value)).Comment(c.Name)
+			g.Id(c.Go).Id(c.GoType).Op("=").Lit(int(c.Value)).Comment(strings.TrimSuffix(c.Name+". "+a.Rules.Notes[c.Name], ". "))
 		}
 	})
 }
@@ -126,7 +127,7 @@ func enum(f *File, a *api.API, t *api.Type) {
 	}
 	f.Type().Id(t.Go).Id(t.Underlying)
 	doc(f, "The values of [%s].", t.Go)
-	constants(f, t.Values)
+	constants(f, a, t.Values)
 
 	doc(f, "String returns the C name of v.")
 	f.Func().Params(Id("v").Id(t.Go)).Id("String").Params().String().Block(

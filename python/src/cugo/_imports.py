@@ -1,19 +1,22 @@
 """Mapping a peer's memory into this process."""
 
 import ctypes
+import struct
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _cuda
+from . import _cuda, _system
 from ._cuda import Device, call, driver
 from ._errors import DriverError, Error
 from ._freer import Freer
 from ._wire import Descriptor, Kind
 
 _BLOCK = 32 << 20  # the unit, and the alignment, in which the driver maps a pool
+_MOST_BLOCKS = 164  # driver 580 crashes in the import of a buffer that lies in more of them
+_KNOWN_LAYOUT = 13000  # the driver whose export data has an offset and a size at byte 24
 
 
 @dataclass(eq=False)
@@ -131,6 +134,19 @@ def _require_fit(descriptor: Descriptor, have: int) -> None:
         )
 
 
+def _require_importable(descriptor: Descriptor) -> None:
+    """Go by the driver's own data where possible, since the peer may state a smaller size."""
+    spans = descriptor.offset + descriptor.size
+    if int(call("cuDriverGetVersion")) == _KNOWN_LAYOUT:
+        offset, size = struct.unpack_from("<QQ", descriptor.handles[0], 24)
+        spans = offset % _BLOCK + size
+    if spans > _MOST_BLOCKS * _BLOCK:
+        raise Error(
+            f"it spans {spans} bytes of a pool, and the driver crashes in the import of more than "
+            f"{_MOST_BLOCKS * _BLOCK >> 20} MiB; have it sent from virtual memory"
+        )
+
+
 class ImportedPool:
     """One counted use of a peer's pool."""
 
@@ -155,7 +171,9 @@ class ImportedPool:
 
     def _import(self, descriptor: Descriptor) -> _Pool:
         by_fd = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
-        handle = call("cuMemPoolImportFromShareableHandle", descriptor.fds[0], by_fd, 0)
+        # The driver keeps a duplicate that survives an exec, and with it all of the pool's memory.
+        with _system.dups_close_on_exec(descriptor.fds[0]):
+            handle = call("cuMemPoolImportFromShareableHandle", descriptor.fds[0], by_fd, 0)
         if int(handle) not in _pools:
             with ExitStack() as undo:
                 undo.callback(call, "cuMemPoolDestroy", handle)
@@ -168,6 +186,7 @@ class ImportedPool:
         return pool
 
     def open(self, descriptor: Descriptor, undo: ExitStack) -> int:
+        _require_importable(descriptor)
         data = _cuda.from_blob(driver.CUmemPoolPtrExportData, descriptor.handles[0])
         with _lock:
             ptr = int(call("cuMemPoolImportPointer", self._pool.handle, data))

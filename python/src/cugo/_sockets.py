@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from . import _wire
+from . import _system, _wire
 from ._channel import Channel
 from ._conn import Conn
 from ._deadline import Deadline
@@ -139,10 +139,20 @@ class Listener:
                 fcntl.flock(directory, fcntl.LOCK_EX)
                 _remove_if_stale(address)
             self._socket.bind(address)
-            self._socket.listen()
             if in_files:
                 self._file = (os.path.abspath(address), os.lstat(address))
                 os.chmod(address, 0o600 if self._allow is _same_user else 0o666)
+            self._socket.listen()  # only now, so that nobody connects before the chmod
+
+    def _user_of(self, sock: socket.socket) -> int:
+        """Return -1 for a user who only seems to be this process's, by having no id here."""
+        credentials = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        pid, uid, _ = struct.unpack("iII", credentials)
+        if uid != os.geteuid() or not _system.may_be_unmapped(uid):
+            return int(uid)
+        # The kernel's own checks tell: that for a signal, or else that of the socket's file.
+        private = self._file is not None and self._allow is _same_user
+        return int(uid) if (_system.may_signal(pid) if pid else private) else -1
 
     def _admit(self) -> None:
         try:
@@ -151,8 +161,7 @@ class Listener:
             return
         with contextlib.ExitStack() as unless_admitted:
             unless_admitted.enter_context(sock)
-            credentials = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-            uid = struct.unpack("iII", credentials)[1]
+            uid = self._user_of(sock)
             if self._allow(uid):
                 self._ungreeted[Link(sock)] = time.monotonic() + _HELLO_WAIT
                 unless_admitted.pop_all()
@@ -216,7 +225,8 @@ def listen(
 ) -> Listener:
     """Listen on a Unix socket. A stale socket file is replaced, and a live one is an OSError.
 
-    `allow` is given each client's user id. By default only this process's user may connect.
+    `allow` is given each client's user id, or -1 for one that cannot be told from a user that the
+    user namespace does not map. By default only this process's user may connect.
     """
     _check_bound(max_leases)
     return Listener(path, allow or _same_user, max_leases)

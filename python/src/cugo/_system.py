@@ -1,9 +1,11 @@
 """Linux calls that some builds of Python leave out of `os` and `fcntl`."""
 
+import contextlib
 import ctypes
 import fcntl
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -46,3 +48,39 @@ def cannot_shrink(fd: int) -> bool:
         return fd >= 0 and bool(fcntl.fcntl(fd, _F_GET_SEALS) & _SEAL_SHRINK)
     except OSError:
         return False
+
+
+def _inheritable_like(fd: int) -> set[int]:
+    found, wanted = set(), os.fstat(fd)
+    for path in Path("/proc/self/fd").glob("*"):
+        with contextlib.suppress(OSError):  # it was closed meanwhile
+            other = int(path.name)
+            if os.get_inheritable(other) and os.path.samestat(os.fstat(other), wanted):
+                found.add(other)
+    return found
+
+
+@contextlib.contextmanager
+def dups_close_on_exec(fd: int) -> Iterator[None]:
+    """Keep the duplicates of `fd` that the block makes from surviving an exec."""
+    before = _inheritable_like(fd)
+    yield
+    for dup in _inheritable_like(fd) - before:
+        os.set_inheritable(dup, False)
+
+
+def may_be_unmapped(uid: int) -> bool:
+    """Whether `uid` is how the kernel shows users that this user namespace does not map."""
+    overflow, mapping = 65534, []
+    with contextlib.suppress(OSError):
+        overflow = int(Path("/proc/sys/kernel/overflowuid").read_text())
+        mapping = Path("/proc/self/uid_map").read_text().split()
+    return uid == overflow and mapping != ["0", "0", "4294967295"]
+
+
+def may_signal(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True

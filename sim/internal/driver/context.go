@@ -20,6 +20,7 @@ type context struct {
 
 	changed    sync.Cond
 	stalls     int  // calls that wait for the device while they keep new work out
+	valueWaits int  // streams that are waiting for a value
 	inHostFunc bool // host functions share one driver thread
 }
 

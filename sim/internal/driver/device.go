@@ -191,7 +191,7 @@ func (c call) deviceGetAttribute(out *int32, attribute cu.DeviceAttribute, ordin
 	case cu.DeviceAttributeGPUDirectRDMASupported, cu.DeviceAttributeGPUDirectRDMAWithCudaVmmSupported:
 		*out = flag(c.RDMA)
 	case cu.DeviceAttributeHostNUMAID:
-		*out = flag(c.HostNUMA) - 1
+		*out = flag(c.HostNUMA && c.NUMA) - 1
 	case cu.DeviceAttributeHostNUMAMemoryPoolsSupported:
 		*out = flag(c.HostNUMA && c.Pools)
 	case cu.DeviceAttributeHostNUMAVirtualMemoryManagementSupported:

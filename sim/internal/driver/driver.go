@@ -23,6 +23,7 @@ type Options struct {
 	Devices []DeviceOptions // the visible ones, by ordinal
 	Version int
 
+	NUMA, SharedPoolTrim                           bool
 	Pools, PoolSharing, VirtualMemory, HostNUMA    bool
 	ConcurrentManaged, SharedShm, PeerAccess, RDMA bool
 

@@ -55,6 +55,9 @@ func (c call) eventCreate(out *cu.Event, flags uint32) {
 }
 
 func (c call) eventDestroy(h cu.Event) {
+	if e := lookup[*event](c.Driver, h, cu.ErrInvalidHandle); e.last != nil {
+		e.last.stream.awaitCalls()
+	}
 	e := lookup[*event](c.Driver, h, cu.ErrInvalidHandle)
 	e.ctx.device.healthy()
 	c.destroyEvent(uintptr(h), e)

@@ -80,6 +80,8 @@ func (c call) memOps(h cu.Stream, ops ...memOp) {
 			views[i] = c.bindWord(s, m)
 		}
 		return op{run: func() {
+			s.ctx.valueWaits++ // other streams see it only while this one waits
+			defer func() { s.ctx.valueWaits-- }()
 			for i, m := range ops {
 				c.runMemOp(s.ctx.device, m, views[i])
 			}

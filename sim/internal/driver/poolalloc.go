@@ -144,7 +144,7 @@ func (d *Driver) trim(p *pool, keep uint64, seen func(mark) bool) {
 	p.blocks = slices.DeleteFunc(p.blocks, func(b *block) bool {
 		unsettled, size := b.settle(seen), uint64(len(b.store.data))
 		pending = pending || unsettled
-		if unsettled || b.regions > 0 || p.imported || p.reserved.now-size < keep {
+		if unsettled || b.regions > 0 || p.imported || p.handleTypes != 0 && !d.SharedPoolTrim || p.reserved.now-size < keep {
 			return false
 		}
 		if p.fd >= 0 {

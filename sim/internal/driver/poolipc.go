@@ -93,7 +93,7 @@ func (c call) memPoolImport(out *cu.MemoryPool, handle uintptr, by cu.MemAllocat
 		p = c.newPool(place{location: c.locationIn(record.extent.Meta)})
 		if by == byFD {
 			var err error
-			p.fd, err = sys.Dup(int(handle))
+			p.fd, err = sys.DupInheritable(int(handle)) // as on hardware
 			check(err, cu.ErrOperatingSystem)
 		}
 		p.imported, p.record = true, record.retain()
@@ -143,11 +143,18 @@ func (d *Driver) mapBlock(p *pool, offset int64) *block {
 	return b
 }
 
+// mostImportedBlocks is how many units of blockSize an imported buffer may lie in.
+const mostImportedBlocks = 164
+
 func (c call) memPoolImportPointer(out *cu.DevicePtr, h cu.MemoryPool, handle *cu.MemPoolPtrExportData) {
 	p := c.pool(h)
 	data, intact := machine.Unseal[pointerData]((*[64]byte)(given(handle)))
 	given(out)
 	valid(p.imported && intact && data.Pool == p.record.extent.ID())
+	if data.Offset%blockSize+data.Size > mostImportedBlocks*blockSize {
+		c.report(BadAccess, "the import of a pool buffer of %d bytes crashes the process on hardware", data.Size)
+		refuse(cu.ErrUnknown)
+	}
 	b := c.mapBlock(p, data.Block)
 	at := span{b.addr + data.Offset, data.Size}
 	if c.regions.overlaps(at) {

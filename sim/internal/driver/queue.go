@@ -37,6 +37,7 @@ type stream struct {
 	ops          []op // the first is running
 	queued, done uint64
 	depth        int
+	blockedCalls int // those that wait for room
 	progress     sync.Cond
 	links        []link
 
@@ -53,6 +54,19 @@ func (d *Driver) newStream(ctx *context) *stream {
 func (s *stream) blocking() bool { return s.flags&uint32(cu.StreamNonBlocking) == 0 }
 
 func (s *stream) faulted() bool { return s.ctx.device.fault != cu.Success }
+
+// stuck reports whether a call is waiting for room in the stream. On hardware it holds the stream's lock.
+func (s *stream) stuck() bool { return s.blockedCalls > 0 && s.depth >= queueDepth && !s.faulted() }
+
+// awaitCalls is the start of a call that needs that lock.
+func (s *stream) awaitCalls() {
+	for s != nil && s.stuck() {
+		s.progress.Wait()
+	}
+}
+
+// hardwareQueues is how many streams that wait for a value it takes to stop all others from starting.
+const hardwareQueues = 8
 
 // A mark is a place in a stream. The zero mark has been reached.
 type mark struct {
@@ -122,6 +136,9 @@ func (s *stream) perform(o op) {
 func (d *Driver) work(s *stream) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if s.ctx.valueWaits >= hardwareQueues && s.ops[0].kind == work {
+		d.until(s.ctx.device, func() bool { return s.ctx.valueWaits < hardwareQueues })
+	}
 	for len(s.ops) > 0 {
 		o := s.ops[0]
 		s.perform(o)

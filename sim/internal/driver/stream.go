@@ -32,6 +32,11 @@ func (c call) target(h cu.Stream, kind opKind) *stream {
 		if s.ctx.stalls > 0 {
 			s.ctx.changed.Wait()
 		} else if kind == work && s.capture == nil && s.depth >= queueDepth {
+			s.blockedCalls++
+			s.progress.Wait()
+			s.blockedCalls--
+			s.progress.Broadcast()
+		} else if kind != work && s.stuck() {
 			s.progress.Wait()
 		} else {
 			break
@@ -80,6 +85,7 @@ func (d *Driver) destroyStream(s *stream) {
 // observed resolves a stream whose progress the host asks about.
 func (c call) observed(h cu.Stream) mark {
 	s := c.stream(h)
+	s.awaitCalls()
 	c.checkImplicit(s)
 	if s.capture != nil {
 		s.capture.invalid = true
@@ -120,10 +126,10 @@ func (c call) streamGetPriority(h cu.Stream, out *int32) { *given(out) = c.strea
 func (c call) streamGetID(h cu.Stream, out *uint64) { *given(out) = c.stream(h).id }
 
 func (c call) launchHostFunc(h cu.Stream, fn cu.HostFn, data uintptr) {
-	s := c.target(h, work)
+	s := c.target(h, waiting)
 	valid(fn != 0)
 	c.enqueue(s, cu.GraphNodeTypeHost, "", func(s *stream) op {
-		return op{run: func() { c.callHost(s.ctx, func() { entry.CallHostFn(fn, data) }) }}
+		return op{func() { c.callHost(s.ctx, func() { entry.CallHostFn(fn, data) }) }, waiting}
 	})
 }
 

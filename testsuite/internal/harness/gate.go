@@ -28,6 +28,17 @@ func (e *Env) word() (*uint64, bindings.DevicePtr) {
 // ends. Meanwhile, loading a module blocks, as do raw frees of plain and pinned memory, and making many streams.
 func (e *Env) Hold(s *core.Stream) (open func()) {
 	e.t.Helper()
+	return e.hold(s.Device(), s.Handle())
+}
+
+// HoldHandle is [Env.Hold] for a stream of Dev that cugo does not know.
+func (e *Env) HoldHandle(stream bindings.Stream) (open func()) {
+	e.t.Helper()
+	return e.hold(e.Dev, stream)
+}
+
+func (e *Env) hold(dev *core.Device, stream bindings.Stream) (open func()) {
+	e.t.Helper()
 	word, ptr := e.word()
 	open = func() { atomic.StoreUint64(word, 1) }
 	limit := Timeout
@@ -42,6 +53,6 @@ func (e *Env) Hold(s *core.Stream) (open func()) {
 		}
 	})
 	e.t.Cleanup(func() { watchdog.Stop(); open() })
-	require.NoError(e.t, e.Driver().In(s.Device().Context()).StreamWaitValue64(s.Handle(), ptr, 1, uint32(bindings.StreamWaitValueGeq)))
+	require.NoError(e.t, e.Driver().In(dev.Context()).StreamWaitValue64(stream, ptr, 1, uint32(bindings.StreamWaitValueGeq)))
 	return open
 }

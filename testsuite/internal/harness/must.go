@@ -2,6 +2,7 @@ package harness
 
 import (
 	"io"
+	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -64,5 +65,20 @@ func Together(t testing.TB, n int, work func(i int) error) {
 	group.Wait()
 	for i, err := range errs {
 		require.NoError(t, err, "goroutine %d", i)
+	}
+}
+
+// Returns requires that call ends well before a held stream's watchdog opens it, and gives its error.
+func Returns(t testing.TB, what string, call func() error) error {
+	t.Helper()
+	done := make(chan error, 1)
+	go func() { done <- call() }()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(Timeout / 6):
+		stacks := make([]byte, 64*KiB)
+		t.Fatalf("%s is held up:\n%s", what, stacks[:runtime.Stack(stacks, true)])
+		return nil
 	}
 }

@@ -10,6 +10,9 @@ import (
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/internal/counter"
+	"github.com/cugo/cugo/internal/gpu"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/internal/testing/kernels"
 )
 
@@ -68,10 +71,27 @@ func warm(dev *core.Device) (err error) {
 			return err
 		}
 	}
+	if err := warmCounters(dev); err != nil {
+		return err
+	}
 	if err := errors.Join(s.Call(func() {}), loaded[dev].Empty.Launch(s, core.Linear(1)), s.Sync(ctx)); err != nil || !OnGPU() {
 		return err
 	}
 	return warmHardware(dev, s)
+}
+
+// warmCounters uses a page that comes with no shadow, as that of a peer of wire format 1 does.
+func warmCounters(dev *core.Device) error {
+	fd, err := sys.Memfd("warm-up", counter.Size, true)
+	if err != nil {
+		return err
+	}
+	defer sys.Close(fd)
+	page, err := counter.Map(counter.FDs{Page: fd, Shadow: -1}, counter.Size)
+	if err != nil {
+		return err
+	}
+	return errors.Join(page.Prepare((*gpu.Device)(dev)), page.Close())
 }
 
 // warmHardware touches each part of the driver that opens files on first use.
