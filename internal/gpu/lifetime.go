@@ -25,13 +25,19 @@ type endFunc func() error
 
 func (f endFunc) end() error { return f() }
 
-// soon ends an object now, unless the driver would hold up the caller.
+// soon ends an object now, unless the driver would hold up the caller. An import is never put off, since
+// its caller goes on to tell the exporter that the memory may be freed.
 func (d *Device) soon(object ender) error {
-	if d.blocked.Load() {
+	if d.blocked.Load() && !isImport(object) {
 		d.Later(object.end)
 		return nil
 	}
 	return object.end()
+}
+
+func isImport(object ender) bool {
+	a, ok := object.(*Alloc)
+	return ok && a.traits&(Imported|Leased) == Imported
 }
 
 // moreUsers is made on demand, since most objects have one stream and never leave the process.

@@ -8,9 +8,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/ipc"
 	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/sim"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
@@ -79,4 +81,23 @@ func TestClosedMemoryIsFreedWhileStreamsAlwaysWaitForPeers(t *testing.T) {
 		held = held[1:]
 		return sim.Live().Allocations <= before
 	})
+}
+
+func TestRegionIsUnmappedBeforeItsOwnerFreesItWhileTheDriverIsBusy(t *testing.T) {
+	e := begin(t)
+	me, p := meet(t, e)
+	p.do("lend")
+	me.do("receive", "check", "close")
+	p.do("wait returned")
+	driver, pinned := e.Driver(), e.Alloc(memory.Pinned(), size)
+	foreign := h.Must(driver.StreamCreate(uint32(bindings.StreamNonBlocking)))(t)
+	open := e.HoldHandle(foreign)
+	require.NoError(t, pinned.Close())
+	h.Eventually(t, "the free has begun", (*gpu.Device)(e.Dev).Blocked)
+	p.do("free")
+	time.Sleep(3 * moment)
+	p.do("sync") // it fails at its end if it has freed what is still imported
+	open()
+	require.NoError(t, driver.StreamDestroy(foreign))
+	awaitStats(t, me.c, ipc.Stats{})
 }
