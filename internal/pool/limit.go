@@ -26,9 +26,9 @@ func checkShareable(at, size uint64) error {
 }
 
 // checkImportable goes by the driver's own data where it can, because the exporter may state a smaller size.
-func (p *Pool) checkImportable(data *bindings.MemPoolPtrExportData, stated int) error {
+func (p *Pool) checkImportable(data *bindings.MemPoolPtrExportData, at uint64, stated int) error {
 	if p.dev.Version() != knownLayout {
-		return checkShareable(0, uint64(stated))
+		return checkShareable(at, uint64(stated))
 	}
 	at, size := binary.LittleEndian.Uint64(data[24:]), binary.LittleEndian.Uint64(data[32:])
 	if size > gpu.MaxSize {
@@ -41,5 +41,5 @@ func errDamaged(status error) error {
 	return errs.Invalid("import a buffer: %w; its descriptor is damaged, or belongs to another pool", status)
 }
 
-// CheckExport refuses an allocation of a pool that is too large to share.
-func CheckExport(a *gpu.Alloc) error { return checkShareable(uint64(a.Ptr()), uint64(a.Size())) }
+// CheckExport refuses an allocation that is too large to share wherever in its pool it lies.
+func CheckExport(a *gpu.Alloc) error { return checkShareable(0, uint64(a.Size())) }

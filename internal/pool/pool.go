@@ -219,14 +219,14 @@ func (p *Pool) ExportPointer(a *gpu.Alloc) (bindings.MemPoolPtrExportData, error
 	if a.Size() == 0 {
 		return bindings.MemPoolPtrExportData{}, nil
 	}
-	if err := CheckExport(a); err != nil {
-		return bindings.MemPoolPtrExportData{}, err
-	}
 	return gpu.CachedExport(a, func() (bindings.MemPoolPtrExportData, error) {
 		sharing.Lock()
 		defer sharing.Unlock()
 		data, err := p.dev.Driver().MemPoolExportPointer(a.Ptr())
-		return data, p.dev.Wrap("export a buffer", err)
+		if err != nil {
+			return data, p.dev.Wrap("export a buffer", err)
+		}
+		return data, p.checkImportable(&data, uint64(a.Ptr()), a.Size())
 	})
 }
 

@@ -1,6 +1,8 @@
 import errno
 import os
 import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -104,3 +106,39 @@ def test_both_ends_in_python_write_at_once():
             sender.join()
     left.wait_closed(WAIT)
     right.wait_closed(WAIT)
+
+
+NOBODYS_LISTENER = """
+import os, sys, cugo
+assert os.geteuid() == 65534
+seen = []
+with cugo.listen(sys.argv[1], allow=lambda uid: seen.append(uid) or uid == 65534) as listener:
+    print(flush=True)
+    if os.fork() == 0:
+        sys.stdin.readline()
+        cugo.connect(sys.argv[1], timeout=10)
+        os._exit(0)
+    listener.accept(10).close()
+print(seen)
+"""
+
+
+def test_nobody_does_not_admit_unmapped_users(path):
+    """In a user namespace, every user that is not mapped has the id of nobody."""
+    as_nobody = ["unshare", "--map-user=65534"]
+    if os.geteuid() != 0 or subprocess.run([*as_nobody, "true"], check=False).returncode:
+        pytest.skip("needs root and user namespaces")
+    command = [*as_nobody, sys.executable, "-c", NOBODYS_LISTENER, "@" + path]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, **pipes) as server:
+        server.stdout.readline()
+        if (stranger := os.fork()) == 0:
+            try:
+                os.setuid(12345)
+                with socket.socket(socket.AF_UNIX) as sock:
+                    sock.connect("\0" + path)
+                    os._exit(b"may not connect" not in sock.recv(4096))
+            finally:
+                os._exit(1)
+        assert os.waitpid(stranger, 0)[1] == 0
+        assert server.communicate("\n", WAIT)[0].strip() == "[-1, 65534]"

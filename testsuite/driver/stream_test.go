@@ -1,6 +1,8 @@
 package driver
 
 import (
+	"errors"
+	"strconv"
 	"testing"
 	"time"
 	"unsafe"
@@ -264,6 +266,80 @@ func TestMakingAStreamSometimesWaitsForEveryStream(t *testing.T) {
 				r.OK(add(n))
 				r.Is(cu.ErrNotReady, r.StreamQuery(r.S), "the held stream, once destroyed streams' places are used again")
 				open()
+			})
+		})
+	}
+}
+
+// Driver.In leaves its context on a thread that had none. A later call must not put back the dead handle.
+func TestCallAfterAScopedContextWasDestroyed(t *testing.T) {
+	r := dt.New(t)
+	dt.OnThread(func(d cu.Driver) {
+		other := dt.Must(d.CtxCreateV2(0, 0))
+		dt.Must(d.CtxPopCurrent())
+		scoped := d.In(other)
+		r.OK(scoped.EventDestroy(dt.Must(scoped.EventCreate(0))))
+		dt.OnThread(func(d cu.Driver) { r.OK(d.CtxDestroy(other)) })
+		for range 100 {
+			r.OK(r.EventDestroy(dt.Must(r.EventCreate(0))))
+		}
+	})
+}
+
+func TestWhatWaitsBesideACallOnAFullStream(t *testing.T) {
+	for name, c := range map[string]struct {
+		call  func(*dt.Rig, cu.Event) error
+		waits bool
+	}{
+		"a query of the stream": {func(r *dt.Rig, _ cu.Event) error { _ = r.StreamQuery(r.S); return nil }, true},
+		"a record on it":        {func(r *dt.Rig, e cu.Event) error { return r.EventRecord(e, r.S) }, true},
+		"a query of its event":  {func(r *dt.Rig, e cu.Event) error { _ = r.EventQuery(e); return nil }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := dt.New(t)
+			p, event, filled := r.Alloc(64), r.Event(cu.EventDisableTiming), make(chan error)
+			open := r.Gate(r.S)
+			r.OK(r.EventRecord(event, r.S))
+			go func() {
+				var err error
+				for i := 0; i < 2000 && err == nil; i++ {
+					err = r.MemsetD32Async(p, 1, 1, r.S)
+				}
+				filled <- err
+			}()
+			time.Sleep(200 * time.Millisecond)
+			assert.Equal(t, c.waits, r.Blocks(open, func() error { return c.call(r, event) }))
+			r.OK(<-filled)
+			r.OK(r.StreamSynchronize(r.S))
+		})
+	}
+}
+
+func TestStreamOrderedFreeOfPlainMemoryWaitsForNoOtherStream(t *testing.T) {
+	r := dt.New(t)
+	idle, p := r.Stream(), dt.Must(r.MemAlloc(4*dt.MiB))
+	assert.False(t, r.Blocks(r.Gate(r.S), func() error { return errors.Join(r.MemFreeAsync(p, idle), r.StreamSynchronize(idle)) }))
+}
+
+func TestEightWaitingStreamsStopAllOthers(t *testing.T) {
+	for waiting, stops := range map[int]bool{4: false, 8: true} {
+		t.Run(strconv.Itoa(waiting), func(t *testing.T) {
+			dt.Alone(t, sim.Config{}, func(r *dt.Rig) {
+				p, page, streams := r.Alloc(64), r.Page(-1), make([]cu.Stream, waiting)
+				for i := range streams {
+					streams[i] = r.Stream()
+				}
+				for _, s := range streams {
+					r.OK(r.StreamWaitValue64(s, page.Device, 1, uint32(cu.StreamWaitValueGeq)))
+					r.OK(r.MemsetD32Async(p, 1, 1, s))
+				}
+				time.Sleep(20 * time.Millisecond)
+				assert.Equal(r.T, stops, r.Blocks(func() { page.Words[0].Store(1) }, func() error {
+					return errors.Join(r.MemsetD32Async(p, 1, 1, r.S), r.StreamSynchronize(r.S))
+				}))
+				for _, s := range streams {
+					r.OK(r.StreamSynchronize(s))
+				}
 			})
 		})
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/cugo/cugo/core/ipc"
 	"github.com/cugo/cugo/core/memory"
 	"github.com/cugo/cugo/internal/wire"
+	"github.com/cugo/cugo/sim"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
 
@@ -132,5 +133,19 @@ func TestFrameThatIsNeverWrittenEndsWithItsWriter(t *testing.T) {
 	require.False(t, h.Must(e.S.Finished())(t))
 	r.write(header(0, 99, 0))
 	refused(t, frame.Wait(e.Ctx), ipc.ErrProtocol)
+	refused(t, e.S.Sync(e.Ctx), ipc.ErrPeerLost)
+}
+
+// No seal stops a hole, and a GPU that had been given the page would go on watching the memory that was there.
+func TestAbortReleasesAStreamAfterThePeerPunchedOutItsPage(t *testing.T) {
+	e := begin(t)
+	r := newRawRing(t, e)
+	r.store(atPublished, 1)
+	r.invite()
+	h.Must(h.Own(ipc.JoinRing(e.Ctx, r.conn, e.S))(t).Next(e.Ctx))(t)
+	require.Zero(t, sim.Live().Registered)
+	require.NoError(t, unix.Fallocate(r.invitation.FDs[0], unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, pageSize))
+	require.False(t, h.Must(e.S.Finished())(t))
+	require.NoError(t, r.conn.Abort())
 	refused(t, e.S.Sync(e.Ctx), ipc.ErrPeerLost)
 }

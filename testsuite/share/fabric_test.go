@@ -165,3 +165,23 @@ func TestOnlyARefusalIsBlamedOnTheFabric(t *testing.T) {
 		require.Equal(t, blamed, auto == nil, auto)
 	}
 }
+
+var fabricNeighbour = h.NewRole("fabric neighbour", func(t *testing.T, parent *h.Parent) {
+	e := begin(t)
+	var d ipc.FabricDescriptor
+	parent.Recv(&d)
+	err := h.Err(d.Import(ipc.ImportOptions{}))
+	refused(t, err, bindings.ErrInvalidDevice, d.Layout().Device.String(), e.Dev.UUID().String())
+	require.NotContains(t, err.Error(), "stale")
+	require.NotContains(t, err.Error(), "IMEX")
+})
+
+func TestFabricImportNamesTheGPUsOfBothContainers(t *testing.T) {
+	if !h.Isolated(t, twoDevices("0")) {
+		return
+	}
+	e := begin(t)
+	child := fabricNeighbour.Start(t, twoDevices("1"))
+	child.Send(h.Must(ipc.ExportFabric(chunked(t, e, virtual(t, e, byFabric), 4, 1)))(t))
+	child.Wait()
+}

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"syscall"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
@@ -147,4 +149,27 @@ func TestNoFileLeftNamesTheLimit(t *testing.T) {
 	for _, err := range errs {
 		refused(t, err, syscall.EMFILE, says)
 	}
+}
+
+// An unrelated program would keep all of the pool's memory for as long as it ran.
+func TestNoFileOfAnImportSurvivesAnExec(t *testing.T) {
+	e := begin(t)
+	sender, receiver := loop(t)
+	before := h.FDs(t)
+	for _, r := range []memory.Resource{e.Pool(shareable), virtual(t, e, memory.VirtualOptions{})} {
+		b := e.Alloc(r, 128*h.MiB)
+		open := e.Hold(e.S) // so that the counters cross too
+		require.NoError(t, sender.Send(e.Ctx, e.S, b, nil))
+		receive(t, e, receiver)
+		open()
+	}
+	opened := 0
+	for number, target := range h.FDs(t) {
+		flags, err := unix.FcntlInt(uintptr(h.Must(strconv.Atoi(number))(t)), unix.F_GETFD, 0)
+		if before[number] != target && err == nil { // the listing's own is closed by now
+			opened++
+			assert.NotZero(t, flags&unix.FD_CLOEXEC, "file %s, %s", number, target)
+		}
+	}
+	require.NotZero(t, opened)
 }

@@ -2,6 +2,7 @@ package share
 
 import (
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -10,6 +11,7 @@ import (
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/ipc"
 	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/sim"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
 
@@ -153,4 +155,20 @@ func TestLegacyImportsOverlapEachOtherAndAllocations(t *testing.T) {
 	}
 	warmedUp(e)
 	churner.Start(t).Send(names)
+}
+
+func TestLegacyExportOfAnInnerPointer(t *testing.T) {
+	e := begin(t)
+	b := filled(e, memory.Plain(), h.MiB, 1)
+	inner := h.Own(memory.Wrap(e.Dev, b.Ptr()+viewAt, viewSize, nil))(t)
+	d := h.Must(ipc.ExportLegacy(inner))(t)
+	warmedUp(e)
+	if !h.OnGPU() { // cuda.h wants the base, though driver 580 takes any pointer
+		stop := sim.Record()
+		h.Must(ipc.ExportLegacy(h.Own(memory.Wrap(e.Dev, b.Ptr()+1, 1, nil))(t)))(t)
+		seen := stop()
+		require.Contains(t, seen[:slices.Index(seen, "cuIpcGetMemHandle")], "cuMemGetAddressRange")
+	}
+	require.Equal(t, h.Must(ipc.ExportLegacy(h.Own(b.View(viewAt, viewSize))(t)))(t), d)
+	holds(t, e, h.Own(d.Import())(t), 1, viewAt)
 }

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -272,4 +273,44 @@ func TestOnlyTheSameUserConnects(t *testing.T) {
 	}
 	require.Equal(t, "stranger", string(receive(t, e, shutDown(t, h.Must(open.Accept(e.Ctx))(t))).Meta))
 	refused(t, warned(t, 1), ipc.ErrRefused, fmt.Sprint("user ", nobody))
+}
+
+var nobodysListener = h.NewRole("nobody's listener", func(t *testing.T, parent *h.Parent) {
+	var path string
+	parent.Recv(&path)
+	require.Equal(t, nobody, os.Geteuid())
+	l := listen(t, path)
+	shutDown(t, h.Must(ipc.Dial(t.Context(), path))(t))
+	shutDown(t, h.Must(l.Accept(t.Context()))(t))
+	parent.Send("listening")
+	refused(t, warned(t, 1), ipc.ErrRefused, "user -1")
+})
+
+var unmappedStranger = h.NewRole("unmapped stranger", func(t *testing.T, parent *h.Parent) {
+	var path string
+	parent.Recv(&path)
+	require.NoError(t, syscall.Setuid(12345))
+	refused(t, h.Err(ipc.Dial(t.Context(), path)), ipc.ErrRefused, "may not connect")
+})
+
+// In a user namespace, every user that is not mapped has the id of nobody.
+func TestNobodyDoesNotAdmitUnmappedUsers(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skipf("needs root to start another user's process, and runs as user %d", os.Geteuid())
+	}
+	asNobody := func(cmd *exec.Cmd) {
+		cmd.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
+		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{ContainerID: nobody, HostID: 0, Size: 1}}
+	}
+	probe := exec.Command("true")
+	probe.SysProcAttr = new(syscall.SysProcAttr)
+	if asNobody(probe); probe.Run() != nil {
+		t.Skip("needs user namespaces")
+	}
+	path := "@" + socketPath(t)
+	server, client := nobodysListener.Start(t, h.Command(asNobody)), unmappedStranger.Start(t)
+	server.Send(path)
+	server.Expect("listening")
+	client.Send(path)
+	client.Wait()
 }
