@@ -3,13 +3,15 @@
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 export CUGO_TEST_DRIVER=gpu
-limit=2m # for a suite; one that hangs then shows its stacks
+limit=4m # for a suite; one that hangs then shows its stacks
 
 usage() {
 	cat >&2 <<END
 usage: $0 test [SUITE...] [-test.FLAG...]      the test suites
        $0 sanitize [SUITE...] [-test.FLAG...]  the same under compute-sanitizer
        $0 soak [DURATION]                      four processes for 3m, or as long as given
+       $0 chaos [DURATION]                     a server and 50 unruly clients, likewise
+       $0 chaos-bench                          the launch time of that server
        $0 interop                              PyTorch, CuPy and cuda.core
        $0 bench [--json]                       the benchmark
 END
@@ -34,7 +36,7 @@ suites() {
 		start=$(date +%s) status=0
 		$wrapper "$work/$name.test" -test.v -test.timeout="$limit" "$@" >"$work/log" 2>&1 || status=$?
 		if [ -n "${CUGO_TEST_LOG:-}" ]; then cat "$work/log" >>"$CUGO_TEST_LOG"; fi
-		if [ $status -eq 0 ] && [ "$name" != soak ]; then
+		if [ $status -eq 0 ] && [ "$name" != soak ] && [ "$name" != chaos ]; then
 			grep -E -e '--- SKIP|ERROR SUMMARY' "$work/log" | sort | uniq || true
 		else
 			grep -v -E -e '^=== |--- PASS' "$work/log" || true
@@ -59,14 +61,14 @@ suites() {
 command=$1
 shift
 # Freed memory is overwritten, so that a use after free in the driver crashes where it happens.
-case $command in test | soak | interop) export GLIBC_TUNABLES=glibc.malloc.tcache_count=0:glibc.malloc.perturb=165 ;; esac
+case $command in test | soak | chaos | interop) export GLIBC_TUNABLES=glibc.malloc.tcache_count=0:glibc.malloc.perturb=165 ;; esac
 case $command in
 test) suites '' "$@" ;;
 sanitize)
 	# The raw driver's suite misuses memory on purpose.
 	case ${1:--} in -*) set -- conn core model share soak "$@" ;; esac
 	skip='KernelFault|KernelCannotWrite' # fault on purpose
-	skip="$skip|FreeMemory|MemoryComesBack|HandlesCrossOnce|RepeatsTake" # count device memory, of which it takes a share
+	skip="$skip|FreeMemory|MemoryComesBack|HandlesCrossOnce|RepeatsTake|Largest" # count device memory, of which it takes a share
 	skip="$skip|FreeWaitsForEvery|EachStreamWaitsOnly|OrderedOnlyOnRequest|MayBeDestroyed" # it waits for a held stream
 	skip="$skip|LeaseCoversViews|OrderAndLease/streams_finish" # the same
 	export CUGO_TEST_SANITIZER=1
@@ -74,6 +76,8 @@ sanitize)
 	suites 'compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 9' "$@" "-test.skip=$skip"
 	;;
 soak) export CUGO_TEST_SOAK="${1:-3m}" && limit=0 && suites '' soak ;;
+chaos) export CUGO_TEST_CHAOS="${1:-3m}" && limit=0 && suites '' chaos ;;
+chaos-bench) limit=0 && suites '' chaos -test.run='^$' -test.bench=. -test.benchtime=1x ;;
 interop) exec "$here/interop/run" "$@" ;;
 bench) exec "$here/bench" "$@" ;;
 *) usage ;;

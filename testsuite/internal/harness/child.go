@@ -136,7 +136,7 @@ func (c *Child) end() {
 	}
 	_ = c.cmd.Process.Kill() // fails if it has exited
 	<-c.exited
-	if c.t.Failed() {
+	if c.t.Failed() && !c.cmd.ProcessState.Success() {
 		c.t.Logf("output of child %s (%v):\n%s", c.name, c.cmd.ProcessState, c.Output())
 	}
 }
@@ -199,9 +199,23 @@ func (c *Child) Kill() {
 func (c *Child) Stop() {
 	c.t.Helper()
 	require.NoError(c.t, c.cmd.Process.Signal(syscall.SIGSTOP))
-	Eventually(c.t, "the child has stopped", func() bool {
-		return bytes.Contains(Must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", c.PID())))(c.t), []byte(") T "))
-	})
+	Eventually(c.t, "the child has stopped", c.Stopped)
+}
+
+// Stopped reports whether the child is frozen.
+func (c *Child) Stopped() bool {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", c.PID())) // it has none once it is gone
+	return bytes.Contains(stat, []byte(") T "))
+}
+
+// Exited reports whether [Child.Wait] would return at once.
+func (c *Child) Exited() bool {
+	select {
+	case <-c.exited:
+		return true
+	default:
+		return false
+	}
 }
 
 // Continue undoes Stop.
