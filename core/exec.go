@@ -166,8 +166,10 @@ func (e *GraphExec) Close() error {
 	e.handle = 0
 	e.mu.Unlock()
 	leak.Untrack(e)
-	err := e.dev.ChangeGraphs(func() error {
-		return e.dev.Cleanup("destroy a graph executable", func() error { return e.dev.Driver().GraphExecDestroy(handle) })
+	return e.dev.Soon(func() error {
+		err := e.dev.ChangeGraphs(func() error {
+			return e.dev.Cleanup("destroy a graph executable", func() error { return e.dev.Driver().GraphExecDestroy(handle) })
+		})
+		return errors.Join(err, e.capture.Life().Release())
 	})
-	return errors.Join(err, e.capture.Life().Release())
 }

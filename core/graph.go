@@ -107,8 +107,10 @@ func (g *Graph) Close() error {
 	g.handle = 0
 	g.mu.Unlock()
 	leak.Untrack(g)
-	g.queuing.Lock()
-	err = dev.DestroyGraph(handle)
-	g.queuing.Unlock()
-	return errors.Join(err, g.capture.Life().Release())
+	return dev.Soon(func() error {
+		g.queuing.Lock()
+		err := dev.DestroyGraph(handle)
+		g.queuing.Unlock()
+		return errors.Join(err, g.capture.Life().Release())
+	})
 }

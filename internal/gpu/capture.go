@@ -37,7 +37,7 @@ func (d *Device) Capture(record func(*Stream) error) (graph bindings.Graph, c *C
 		return 0, nil, errors.Join(d.Wrap("begin a capture", err), s.destroy())
 	}
 	c = &Capture{streams: []*Stream{s}, kept: map[Counted]struct{}{}}
-	c.life.Init(d, func() error { return c.life.WhenIdle(c.releaseKept) })
+	c.life.Init(d, c.release)
 	s.capture = c
 	returned := false
 	defer func() {
@@ -54,6 +54,8 @@ func (d *Device) Capture(record func(*Stream) error) (graph bindings.Graph, c *C
 	returned = true
 	return 0, c, err
 }
+
+func (c *Capture) release() error { return c.life.WhenIdle(c.releaseKept) }
 
 // ChangeGraphs makes a call that instantiates, updates or destroys. The driver links a graph with its
 // executables and does not lock the links, so these calls are made one at a time.

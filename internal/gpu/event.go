@@ -99,7 +99,7 @@ func (e *Event) Close() error {
 	if e == nil || e.dev == nil || !e.gate.Close() {
 		return nil
 	}
-	return e.dev.soon(endFunc(e.dispose))
+	return e.dev.Soon(e.dispose)
 }
 
 // Record moves the event to the end of s.

@@ -35,6 +35,9 @@ func (d *Device) soon(object ender) error {
 	return object.end()
 }
 
+// Soon makes a release now, unless the driver would hold up the caller.
+func (d *Device) Soon(release func() error) error { return d.soon(endFunc(release)) }
+
 func isImport(object ender) bool {
 	a, ok := object.(*Alloc)
 	return ok && a.traits&(Imported|Leased) == Imported

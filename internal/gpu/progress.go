@@ -19,7 +19,9 @@ func (s *Stream) query() (bool, error) {
 	before := s.queue.position()
 	idle, err := s.dev.ready("query a stream", s.dev.relaxed.StreamQuery(s.handle))
 	if idle {
-		s.notePassed(before)
+		if s.notePassed(before); s.spent.any.Load() {
+			s.destroySpent(false)
+		}
 	}
 	return idle, err
 }
@@ -41,9 +43,9 @@ func (s *Stream) isDrained() bool {
 
 // recordNew records a new event. The handle must be valid.
 func (s *Stream) recordNew() (bindings.Event, error) {
-	event, err := s.dev.relaxed.EventCreate(uint32(bindings.EventDisableTiming))
+	event, err := s.takeEvent()
 	if err != nil {
-		return 0, s.dev.Wrap("make an event", err)
+		return 0, err
 	}
 	if err := s.dev.inContext.EventRecord(event, s.handle); err != nil {
 		return 0, errors.Join(s.dev.Wrap("record an event", err), s.dev.DestroyEvent(event))
@@ -72,7 +74,10 @@ func (s *Stream) fence(w *watch) error {
 	}
 	d, done := s.dev, w.done
 	w.poll = func() (bool, error) { return d.ready("wait for a stream", d.relaxed.EventQuery(event)) }
-	w.cleanUp = func() error { return d.DestroyEvent(event) }
+	w.cleanUp = func() error {
+		s.spend(event)
+		return s.destroySpentIfIdle()
+	}
 	w.done = func(outcome error) {
 		if !w.guardsMemory {
 			if w.claimed.Swap(true) { // the waiter has given up
@@ -82,10 +87,10 @@ func (s *Stream) fence(w *watch) error {
 			return
 		}
 		d.Later(func() error {
-			defer done(outcome)
 			// Only in a call that synchronizes does the driver see the frees before the event as complete.
 			err := d.Cleanup("wait for a stream", func() error { return d.relaxed.EventSynchronize(event) })
-			return errors.Join(err, d.DestroyEvent(event))
+			done(outcome)
+			return errors.Join(err, w.cleanUp())
 		})
 	}
 	d.poller.add(s, w)
@@ -107,7 +112,7 @@ func (s *Stream) After(arrive func()) error {
 		}
 		return nil
 	}
-	return s.dev.soon(endFunc(func() error {
+	return s.dev.Soon(func() error {
 		defer s.Leave()
 		w := &watch{guardsMemory: true, done: func(error) { arrive() }}
 		err := s.fence(w)
@@ -119,7 +124,7 @@ func (s *Stream) After(arrive func()) error {
 			return nil
 		}
 		return err
-	}))
+	})
 }
 
 // Drain waits for the work now queued on an open or closed stream. The caller may have entered it.

@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 
 	"github.com/cugo/cugo/bindings"
-	"github.com/cugo/cugo/internal/errs"
 )
 
 // The driver's queue for a stream has 1,020 entries. A call that finds it full blocks inside the driver,
@@ -119,9 +118,7 @@ func (s *Stream) advance(to position) {
 	q.checkpoints = slices.DeleteFunc(q.checkpoints, func(c checkpoint) bool {
 		passed := c.entries <= to.entries && c.marks <= to.marks
 		if passed {
-			if err := s.dev.DestroyEvent(c.event); err != nil {
-				go errs.Warn(err)
-			}
+			s.spend(c.event)
 		}
 		return passed
 	})

@@ -35,7 +35,7 @@ type director struct {
 	hired   int
 	wild    bool
 	events  map[string]int
-	late    time.Duration
+	late    map[string]time.Duration
 	burying sync.WaitGroup
 }
 
@@ -50,7 +50,7 @@ func newDirector(t testing.TB) *director {
 	dir := h.Must(os.MkdirTemp("", "chaos"))(t) // short enough for a socket's path
 	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(dir)) })
 	seed := h.Must(strconv.ParseUint(cmp.Or(os.Getenv("CUGO_TEST_SEED"), "1"), 10, 64))(t)
-	d := &director{t: t, path: filepath.Join(dir, "s"), seed: seed, random: rand.New(rand.NewPCG(seed, 0)), events: map[string]int{}}
+	d := &director{t: t, path: filepath.Join(dir, "s"), seed: seed, random: rand.New(rand.NewPCG(seed, 0)), events: map[string]int{}, late: map[string]time.Duration{}}
 	if !h.OnGPU() {
 		cfg := h.Config()
 		cfg.Fabric = sim.FabricWorking
@@ -74,22 +74,32 @@ func (d *director) report() (r report) {
 	for event, n := range r.Events {
 		d.events[event] += n
 	}
-	d.late = max(d.late, r.Late)
+	for call, late := range r.Late {
+		d.late[call] = max(d.late[call], late.Round(time.Millisecond))
+	}
 	return r
 }
 
 func (d *director) hire() *member {
 	d.hired++
 	m := &member{Child: clientRole.Start(d.t, d.opts...), number: d.hired}
-	m.Send(clientSetup{d.path, m.number, d.seed, d.wild})
 	m.Expect("started")
 	return m
 }
+
+func (d *director) setOff(m *member) { m.Send(clientSetup{d.path, m.number, d.seed, d.wild}) }
 
 // gather starts n clients, and waits until each is at work.
 func (d *director) gather(n int, wild bool) {
 	for d.wild = wild; len(d.herd) < n; {
 		d.herd = append(d.herd, d.hire())
+	}
+	for _, m := range d.herd { // making so many contexts at once holds up the driver's calls in every process
+		m.Expect("ready")
+		d.order("go on")
+	}
+	for _, m := range d.herd {
+		d.setOff(m)
 	}
 	d.awaitProgress(d.herd)
 }
@@ -168,6 +178,7 @@ func (d *director) trouble() {
 		d.signal(m, syscall.SIGKILL)
 		d.burying.Go(m.Kill)
 		d.herd[i] = d.hire()
+		d.setOff(d.herd[i])
 	}
 }
 
@@ -243,7 +254,7 @@ func TestChaos(t *testing.T) {
 
 	d.dismiss()
 	d.report()
-	t.Logf("seed %d, %d clients in all; no call passed its deadline by more than %v; %v", d.seed, d.hired, d.late, d.events)
+	t.Logf("seed %d, %d clients in all; the most by which calls passed their deadlines: %v; %v", d.seed, d.hired, d.late, d.events)
 	d.finish()
 }
 

@@ -65,6 +65,7 @@ var clientRole = h.NewRole("client", func(t *testing.T, parent *h.Parent) {
 	e.Ctx = context.Background() // it may be stopped for any time
 	c := &client{t: t, e: e, worker: newWorker(t, e), kinds: kindsOfMemory(t, e), gate: e.Alloc(memory.Pinned(), 8)}
 	*word(t, c.gate) = 0
+	parent.Send("ready")
 	parent.Recv(&c.clientSetup)
 	c.random = rand.New(rand.NewPCG(c.Seed, uint64(c.Number)))
 	go c.obey(orders)

@@ -36,7 +36,7 @@ type report struct {
 	Clients  map[int]int    // checked operations by client
 	Kinds    []string
 	Launches launchTimes
-	Late     time.Duration // the most by which a call passed its deadline
+	Late     map[string]time.Duration // the most by which each call passed its deadline
 }
 
 type server struct {
@@ -99,7 +99,7 @@ func (s *server) count(event string) {
 func (s *server) report() report {
 	s.mu.Lock()
 	r, launches := s.seen, s.launches
-	s.seen, s.launches = report{Events: map[string]int{}, Clients: map[int]int{}}, nil
+	s.seen, s.launches = report{Events: map[string]int{}, Clients: map[int]int{}, Late: map[string]time.Duration{}}, nil
 	s.mu.Unlock()
 	r.Kinds, r.Launches = slices.Sorted(maps.Keys(s.kinds)), summarize(launches)
 	return r
@@ -131,7 +131,7 @@ func (s *server) timed(name string, call func(context.Context) error) error {
 	err := call(ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.seen.Late = max(s.seen.Late, time.Since(start)-patience)
+	s.seen.Late[name] = max(s.seen.Late[name], time.Since(start)-patience)
 	return err
 }
 

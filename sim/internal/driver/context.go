@@ -8,10 +8,11 @@ import (
 )
 
 type context struct {
-	handle  cu.Context
-	device  *device
-	retains int // the context is active while this is above zero
-	flags   uint32
+	destroyingOn *stream // a cuEventDestroy waits for its lock, and meanwhile holds the context's
+	handle       cu.Context
+	device       *device
+	retains      int // the context is active while this is above zero
+	flags        uint32
 
 	legacy    *stream
 	perThread map[uint64]*stream
@@ -70,6 +71,13 @@ func (ctx *context) stall() {
 	ctx.stalls--
 	ctx.changed.Broadcast()
 	ctx.device.healthy()
+}
+
+// awaitStalls is the start of a call that waits meanwhile, although it queues nothing.
+func (ctx *context) awaitStalls() {
+	for ctx.stalls > 0 && ctx.device.fault == cu.Success {
+		ctx.changed.Wait()
+	}
 }
 
 // reset destroys all that belongs to a context.

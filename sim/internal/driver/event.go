@@ -44,6 +44,7 @@ func (c call) event(h cu.Event) *event {
 }
 
 func (c call) eventCreate(out *cu.Event, flags uint32) {
+	c.current().destroyingOn.awaitCalls()
 	e := &event{ctx: c.current(), flags: cu.EventFlags(flags)}
 	given(out)
 	valid(e.flags&^(cu.EventBlockingSync|cu.EventDisableTiming|cu.EventInterprocess) == 0)
@@ -55,8 +56,11 @@ func (c call) eventCreate(out *cu.Event, flags uint32) {
 }
 
 func (c call) eventDestroy(h cu.Event) {
-	if e := lookup[*event](c.Driver, h, cu.ErrInvalidHandle); e.last != nil {
+	lookup[*event](c.Driver, h, cu.ErrInvalidHandle).ctx.awaitStalls()
+	if e := lookup[*event](c.Driver, h, cu.ErrInvalidHandle); e.last != nil && e.last.stream != nil && e.last.stream.stuck() {
+		e.ctx.destroyingOn = e.last.stream
 		e.last.stream.awaitCalls()
+		e.ctx.destroyingOn = nil
 	}
 	e := lookup[*event](c.Driver, h, cu.ErrInvalidHandle)
 	e.ctx.device.healthy()

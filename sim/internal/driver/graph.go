@@ -137,6 +137,9 @@ func (d *Driver) retarget(x *graphExec, g *graph) {
 }
 
 func (c call) graphExecDestroy(h cu.GraphExec) {
+	if s := c.exec(h).last.stream; s != nil {
+		s.ctx.awaitStalls()
+	}
 	x := c.exec(h)
 	x.origin.execCalls++
 	c.retarget(x, nil)
