@@ -100,9 +100,10 @@ func (d *Device) unblock() {
 	allowPeerWaits()
 }
 
-// idle reports whether none of cugo's streams has work.
+// idle reports whether none of cugo's streams has work. It queries none while one waits for a peer: if other
+// code had filled that stream, the query would hold up every thread.
 func (d *Device) idle() bool {
-	return !slices.ContainsFunc(d.allStreams(), func(s *Stream) bool {
+	return !WaitsForPeers() && !slices.ContainsFunc(d.allStreams(), func(s *Stream) bool {
 		idle, err := s.Idle()
 		if err != nil && d.Lost() == nil {
 			go errs.Warn(err)

@@ -76,7 +76,8 @@ func (s *Stream) fence(w *watch) error {
 	w.poll = func() (bool, error) { return d.ready("wait for a stream", d.relaxed.EventQuery(event)) }
 	w.cleanUp = func() error {
 		s.spend(event)
-		return s.destroySpentIfIdle()
+		s.tidySpent()
+		return nil
 	}
 	w.done = func(outcome error) {
 		if !w.guardsMemory {
@@ -87,9 +88,9 @@ func (s *Stream) fence(w *watch) error {
 			return
 		}
 		d.Later(func() error {
+			defer done(outcome)
 			// Only in a call that synchronizes does the driver see the frees before the event as complete.
 			err := d.Cleanup("wait for a stream", func() error { return d.relaxed.EventSynchronize(event) })
-			done(outcome)
 			return errors.Join(err, w.cleanUp())
 		})
 	}
@@ -172,6 +173,7 @@ func (s *Stream) Drain(ctx context.Context) error {
 	}
 	if err = s.dev.poller.await(ctx, w, outcome); err == nil {
 		s.notePassed(before)
+		s.tidySpent()
 	}
 	return err
 }

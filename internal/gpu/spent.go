@@ -9,11 +9,10 @@ import (
 )
 
 // spentEvents are a stream's events that have served. While other code waits for room in the stream,
-// destroying one would wait too, and hold up every thread of the context. So they are recorded again, and
-// destroyed once the stream is seen idle.
+// destroying one would wait too, and hold up every thread of the context. So for as long as a stream waits
+// for a peer they are recorded again instead, until their own stream is seen idle.
 type spentEvents struct {
-	any    atomic.Bool // list is not empty
-	asking atomic.Bool // a goroutine is finding out whether the stream is idle
+	any atomic.Bool // list is not empty
 
 	mu    sync.Mutex
 	list  []bindings.Event
@@ -47,17 +46,14 @@ func (s *Stream) spend(event bindings.Event) {
 	}
 }
 
-// destroySpentIfIdle may wait for other code, so only one goroutine at a time tries.
-func (s *Stream) destroySpentIfIdle() error {
-	if !s.spent.any.Load() || s.spent.asking.Swap(true) {
-		return nil
+// tidySpent destroys the spent events, unless a peer could make that last.
+func (s *Stream) tidySpent() {
+	if s.spent.any.Load() && !WaitsForPeers() {
+		s.destroySpent(false)
 	}
-	defer s.spent.asking.Store(false)
-	_, err := busy([]*Stream{s})
-	return err
 }
 
-// destroySpent is for a stream that is idle, and with ended will stay so.
+// destroySpent is told whether the stream has ended, so that later events need not be kept.
 func (s *Stream) destroySpent(ended bool) {
 	s.spent.mu.Lock()
 	list := s.spent.list

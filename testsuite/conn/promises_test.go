@@ -52,8 +52,8 @@ var obstacles = map[string]func(t *testing.T, e *h.Env, s *core.Stream){
 	"a busy stream of other code": func(t *testing.T, e *h.Env, s *core.Stream) {
 		driver, pinned := e.Driver(), e.Alloc(memory.Pinned(), size)
 		handle := h.Must(driver.StreamCreate(uint32(bindings.StreamNonBlocking)))(t)
-		t.Cleanup(func() { require.NoError(t, driver.StreamDestroy(handle)) })
 		e.HoldHandle(handle)
+		require.NoError(t, driver.StreamDestroy(handle)) // its work goes on
 		e.Hold(s)
 		require.NoError(t, h.Returns(t, "closing pinned memory", pinned.Close))
 		h.Eventually(t, "the free has begun", (*gpu.Device)(e.Dev).Blocked)

@@ -97,7 +97,7 @@ func TestThousandWaitersHoldFewThreads(t *testing.T) {
 
 func TestAbandonedWaitsLeaveNothing(t *testing.T) {
 	e := h.New(t)
-	open, all := waits(t, e)
+	_, all := waits(t, e)
 	var events int
 	if !h.OnGPU() {
 		events = sim.Live().Events
@@ -110,10 +110,9 @@ func TestAbandonedWaitsLeaveNothing(t *testing.T) {
 			return nil
 		})
 	}
-	h.Eventually(t, "the goroutines are gone", func() bool { return goroutinesIn(t, "cugo/internal/gpu.") == 0 })
-	open() // a busy stream keeps its events, for the next waits
-	e.Sync()
-	assert.True(t, h.OnGPU() || sim.Live().Events == events, "events are left")
+	h.Eventually(t, "the goroutines and events are gone", func() bool {
+		return goroutinesIn(t, "cugo/internal/gpu.") == 0 && (h.OnGPU() || sim.Live().Events == events)
+	})
 }
 
 func TestWaitOutlastsClose(t *testing.T) {

@@ -344,3 +344,24 @@ func TestEightWaitingStreamsStopAllOthers(t *testing.T) {
 		})
 	}
 }
+
+func TestQueryOfAFullStreamHoldsUpTheContext(t *testing.T) {
+	r := dt.New(t)
+	p, done := r.Alloc(64), make(chan error)
+	open := r.Gate(r.S)
+	go func() {
+		var err error
+		for i := 0; i < 2000 && err == nil; i++ {
+			err = r.MemsetD32Async(p, 1, 1, r.S)
+		}
+		done <- err
+	}()
+	time.Sleep(200 * time.Millisecond)
+	makeEvent := func() error { return r.EventDestroy(dt.Must(r.EventCreate(0))) }
+	defer time.AfterFunc(3*time.Second, open).Stop() // if the first blocks after all
+	assert.False(t, r.Blocks(func() {}, makeEvent), "beside the call that waits for room")
+	go func() { _ = r.StreamQuery(r.S); done <- nil }()
+	time.Sleep(50 * time.Millisecond)
+	assert.True(t, r.Blocks(open, makeEvent), "beside a query too")
+	r.OK(errors.Join(<-done, <-done, r.StreamSynchronize(r.S)))
+}

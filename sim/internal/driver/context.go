@@ -8,11 +8,11 @@ import (
 )
 
 type context struct {
-	destroyingOn *stream // a cuEventDestroy waits for its lock, and meanwhile holds the context's
-	handle       cu.Context
-	device       *device
-	retains      int // the context is active while this is above zero
-	flags        uint32
+	lockedOn *stream // a call waits for this stream's lock, and meanwhile holds the context's
+	handle   cu.Context
+	device   *device
+	retains  int // the context is active while this is above zero
+	flags    uint32
 
 	legacy    *stream
 	perThread map[uint64]*stream

@@ -44,7 +44,7 @@ func (c call) event(h cu.Event) *event {
 }
 
 func (c call) eventCreate(out *cu.Event, flags uint32) {
-	c.current().destroyingOn.awaitCalls()
+	c.current().lockedOn.awaitCalls()
 	e := &event{ctx: c.current(), flags: cu.EventFlags(flags)}
 	given(out)
 	valid(e.flags&^(cu.EventBlockingSync|cu.EventDisableTiming|cu.EventInterprocess) == 0)
@@ -57,10 +57,8 @@ func (c call) eventCreate(out *cu.Event, flags uint32) {
 
 func (c call) eventDestroy(h cu.Event) {
 	lookup[*event](c.Driver, h, cu.ErrInvalidHandle).ctx.awaitStalls()
-	if e := lookup[*event](c.Driver, h, cu.ErrInvalidHandle); e.last != nil && e.last.stream != nil && e.last.stream.stuck() {
-		e.ctx.destroyingOn = e.last.stream
+	if e := lookup[*event](c.Driver, h, cu.ErrInvalidHandle); e.last != nil {
 		e.last.stream.awaitCalls()
-		e.ctx.destroyingOn = nil
 	}
 	e := lookup[*event](c.Driver, h, cu.ErrInvalidHandle)
 	e.ctx.device.healthy()

@@ -61,7 +61,9 @@ func (s *stream) stuck() bool { return s.blockedCalls > 0 && s.depth >= queueDep
 // awaitCalls is the start of a call that needs that lock.
 func (s *stream) awaitCalls() {
 	for s != nil && s.stuck() {
+		s.ctx.lockedOn = s
 		s.progress.Wait()
+		s.ctx.lockedOn = nil
 	}
 }
 
