@@ -55,6 +55,9 @@ type borrowedLease struct {
 	attachment Attachment
 	refs       atomic.Int32 // its open buffers and events, and the call that is opening it
 	refused    bool
+	returned   bool // DONE is queued
+
+	importFailure atomic.Pointer[error]
 }
 
 func (c *Conn) onPage(page wire.Page) (err error) {
@@ -97,11 +100,7 @@ func (c *Conn) onMessage(m *wire.Message, bodyBytes int) error {
 		}
 		l.bytes = min(l.bytes+b.Size, maxCounted)
 	}
-	for _, r := range l.regions {
-		if r != nil {
-			r.users++
-		}
-	}
+	l.useRegions()
 	if l.unordered = m.Value != 0 && in.pageLost; m.Value != 0 && !in.pageLost {
 		l.counter = in.page.Counter(m.Lane)
 		l.dependency = gpu.Dependency{Counter: l.counter, Value: m.Value}
@@ -159,12 +158,25 @@ func (c *Conn) giveBack(l *borrowedLease) {
 		c.in.attached--
 	}
 	c.detach(l.attachment)
+	l.releaseRegions()
+	l.returned = true
+	c.finishIfNothingLent()
+}
+
+func (l *borrowedLease) useRegions() {
 	for _, r := range l.regions {
 		if r != nil {
-			c.releaseDefinition(r)
+			r.users++
 		}
 	}
-	c.finishIfNothingLent()
+}
+
+func (l *borrowedLease) releaseRegions() {
+	for _, r := range l.regions {
+		if r != nil {
+			l.conn.releaseDefinition(r)
+		}
+	}
 }
 
 // Free implements gpu.Backing, for each of the lease's buffers.

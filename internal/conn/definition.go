@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/cugo/cugo/internal/errs"
@@ -32,6 +33,7 @@ type definition struct {
 	importing sync.Mutex
 	pool      *pool.Pool
 	buffer    *gpu.Buffer
+	imported  atomic.Bool // buffer is set
 }
 
 func (d *definition) isPool() bool { return d.Descriptor.Kind == wire.KindPool }
@@ -188,6 +190,7 @@ func (d *definition) open(dev *gpu.Device) error {
 	sys.Close(desc.FDs...)
 	if d.Descriptor.FDs = nil; a != nil {
 		d.buffer = a.Borrowed(desc.Offset, desc.Size)
+		d.imported.Store(true)
 	}
 	return nil
 }

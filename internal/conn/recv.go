@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/cugo/cugo/internal/errs"
@@ -91,7 +92,7 @@ func (c *Conn) take(ctx context.Context, s *gpu.Stream, queue *[]*borrowedLease,
 		taken := false
 		err := c.await(ctx, func() bool {
 			first, refusal = c.peek(s, *queue)
-			if taken = first != nil && (first == ready || first.counter == nil && (s == nil || !s.Device().Blocked())); taken {
+			if taken = first != nil && (first == ready || first.counter == nil && first.mapped() && (s == nil || !s.Device().Blocked())); taken {
 				(*queue)[0], *queue = nil, (*queue)[1:]
 				first.refs.Store(1)
 			}
@@ -100,7 +101,7 @@ func (c *Conn) take(ctx context.Context, s *gpu.Stream, queue *[]*borrowedLease,
 		if err = cmp.Or(err, refusal); err != nil || taken {
 			return first, err
 		}
-		if ok, err := c.admit(s, first, whole); err != nil {
+		if ok, err := c.admit(ctx, s, first, whole); err != nil {
 			return nil, err
 		} else if ok {
 			ready = first
@@ -129,15 +130,18 @@ func (c *Conn) peek(s *gpu.Stream, queue []*borrowedLease) (*borrowedLease, erro
 }
 
 // admit reports whether l can be opened on s with no call that could be held up.
-func (c *Conn) admit(s *gpu.Stream, l *borrowedLease, whole bool) (bool, error) {
-	if blocked := s.Device().Blocked(); blocked || l.counter == nil {
-		return !blocked, nil
+func (c *Conn) admit(ctx context.Context, s *gpu.Stream, l *borrowedLease, whole bool) (bool, error) {
+	if s.Device().Blocked() {
+		return false, nil
+	}
+	if err := c.mapRegions(ctx, s.Device(), l); err != nil || l.counter == nil {
+		return err == nil, err
 	}
 	if err := s.EnterLive("receive"); err != nil {
 		return false, err
 	}
 	defer s.Leave()
-	if err := l.counter.Page().Prepare(s.Device()); errors.Is(err, errs.ErrClosed) {
+	if err := l.counter.Page().Prepare(ctx, s.Device()); errors.Is(err, errs.ErrClosed) {
 		return false, nil // the connection has finished, and l is no longer queued
 	} else if err != nil {
 		return false, err
@@ -151,6 +155,42 @@ func (c *Conn) admit(s *gpu.Stream, l *borrowedLease, whole bool) (bool, error) 
 		return finished, nil
 	}
 	return s.AdmitPeerWait(l.dependency)
+}
+
+// mapRegions imports the regions of a lease that is still queued. Only the end of ctx is an error: a failure is
+// kept, for open to refuse the lease with.
+func (c *Conn) mapRegions(ctx context.Context, d *gpu.Device, l *borrowedLease) error {
+	if l.mapped() {
+		return nil
+	}
+	c.mu.Lock()
+	wanted := !l.returned
+	if wanted {
+		l.useRegions()
+	}
+	c.mu.Unlock()
+	if !wanted {
+		return nil
+	}
+	_, err := gpu.Aside(ctx, func() error {
+		for _, region := range l.regions {
+			if region == nil {
+				continue
+			}
+			if err := region.open(d); err != nil {
+				l.importFailure.Store(&err)
+				break
+			}
+		}
+		c.update(l.releaseRegions)
+		return nil
+	}, nil)
+	return err
+}
+
+// mapped reports whether there is nothing left to import for l.
+func (l *borrowedLease) mapped() bool {
+	return l.importFailure.Load() != nil || !slices.ContainsFunc(l.regions, func(r *definition) bool { return r != nil && !r.imported.Load() })
 }
 
 // exitLag is how long a failed import waits to learn that the reason was the peer's death.
@@ -197,6 +237,9 @@ func (l *borrowedLease) openBuffers(s *gpu.Stream, m *Message) error {
 	if l.unordered {
 		return errs.Hint(checkArrived([]int{-1}), "they included the connection's counters, so connect again")
 	}
+	if failure := l.importFailure.Load(); failure != nil {
+		return *failure
+	}
 	if err := s.EnterLive("receive"); err != nil {
 		return err
 	}
@@ -206,9 +249,6 @@ func (l *borrowedLease) openBuffers(s *gpu.Stream, m *Message) error {
 		if region == nil {
 			a.Init(s.Device(), 0, 0, gpu.Imported|gpu.Leased, l, s)
 		} else {
-			if err := region.open(s.Device()); err != nil {
-				return err
-			}
 			traits := gpu.Leased
 			if region.ReadOnly {
 				traits |= gpu.ReadOnly

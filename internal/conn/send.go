@@ -3,6 +3,7 @@ package conn
 import (
 	"cmp"
 	"context"
+	"maps"
 
 	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
@@ -48,6 +49,18 @@ func (p *pendingMessage) discard() {
 		sys.Close(d.FDs...)
 	}
 	errs.Warn(gpu.ReleaseAll(p.lease.refs))
+}
+
+// adoptExports takes the descriptors of from, and discards the rest.
+func (p *pendingMessage) adoptExports(from *pendingMessage) {
+	if p.defines == nil {
+		p.defines, p.pools = from.defines, from.pools
+	} else {
+		maps.Copy(p.defines, from.defines)
+		maps.Copy(p.pools, from.pools)
+	}
+	p.defineBytes, from.defines, from.pools = from.defineBytes, nil, nil
+	from.discard()
 }
 
 // Send lends a message to the peer, whose work on it starts after the work now queued on s.
@@ -172,7 +185,7 @@ func (c *Conn) transmit(ctx context.Context, s *gpu.Stream, p *pendingMessage) e
 		return true
 	})
 	if err = cmp.Or(err, ended); err == nil {
-		err = c.exportWhenRoom(ctx, s, p, roots, pools)
+		err = c.exportWhenRoom(ctx, p, roots, pools)
 	}
 	if err == nil && len(p.roots) > 0 {
 		err = c.signal(ctx, s, &p.message)
@@ -187,21 +200,30 @@ func (c *Conn) transmit(ctx context.Context, s *gpu.Stream, p *pendingMessage) e
 			}
 		})
 		if err == nil {
-			err = c.exportWhenRoom(ctx, s, p, roots, pools)
+			err = c.exportWhenRoom(ctx, p, roots, pools)
 		}
 	}
 	return err
 }
 
 // exportWhenRoom describes what the peer lacks, and waits until the peer may be given it.
-func (c *Conn) exportWhenRoom(ctx context.Context, s *gpu.Stream, p *pendingMessage, roots []regionKey, pools []*pool.Pool) error {
+func (c *Conn) exportWhenRoom(ctx context.Context, p *pendingMessage, roots []regionKey, pools []*pool.Pool) error {
 	if len(roots)+len(pools) == 0 {
 		return nil
 	}
-	if err := s.Device().AwaitUnblocked(ctx); err != nil {
-		return err
+	// The export has a message of its own, since it may outlast this call.
+	fresh := &pendingMessage{defineBytes: p.defineBytes, shadow: -1}
+	for _, key := range p.roots {
+		if key.root != nil {
+			key.root.Retain()
+			fresh.lease.refs = append(fresh.lease.refs, reference{Lifetime: &key.root.Lifetime})
+		}
 	}
-	if err := p.export(roots, pools); err != nil {
+	finished, err := gpu.Aside(ctx, func() error { return fresh.export(roots, pools) }, fresh.discard)
+	if finished {
+		p.adoptExports(fresh)
+	}
+	if err != nil {
 		return err
 	}
 	return c.await(ctx, func() bool { return c.state.err != nil || c.roomToDefine(p) })

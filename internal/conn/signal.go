@@ -26,10 +26,7 @@ func (c *Conn) signal(ctx context.Context, s *gpu.Stream, m *wire.Message) error
 		return err
 	}
 	if c.out.page == nil { // only Send writes it
-		if err := s.Device().AwaitUnblocked(ctx); err != nil {
-			return err
-		}
-		page, fds, err := counter.New(s.Device(), counter.Size)
+		page, fds, err := counter.New(ctx, s.Device(), counter.Size)
 		if err != nil {
 			return err
 		}

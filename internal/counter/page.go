@@ -9,6 +9,7 @@
 package counter
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,7 +36,8 @@ type words [Size / 8]atomic.Uint64
 
 // Page is a mapped memfd that starts with counters.
 type Page struct {
-	data []byte
+	data     []byte
+	prepared atomic.Pointer[gpu.Device] // the last device that Prepare has served
 
 	// mapping is held during driver calls, so nothing that a crash needs may take it.
 	mapping sync.Mutex
@@ -58,7 +60,24 @@ type FDs struct {
 }
 
 // New makes a page of size bytes for work on d. The caller owns the fds.
-func New(d *gpu.Device, size int) (*Page, FDs, error) {
+func New(ctx context.Context, d *gpu.Device, size int) (*Page, FDs, error) {
+	var p *Page
+	var fds FDs
+	finished, err := gpu.Aside(ctx, func() (err error) {
+		p, fds, err = newPage(d, size)
+		return err
+	}, func() {
+		if sys.Close(fds.Page, fds.Shadow); p != nil {
+			errs.Warn(p.Close())
+		}
+	})
+	if !finished {
+		return nil, FDs{-1, -1}, err
+	}
+	return p, fds, err
+}
+
+func newPage(d *gpu.Device, size int) (*Page, FDs, error) {
 	fd, err := sys.Memfd("cugo-counters", int64(size), true)
 	var p *Page
 	if err == nil {
@@ -125,10 +144,20 @@ func (p *Page) Provisional() bool {
 }
 
 // Prepare makes the page usable by d's streams.
-func (p *Page) Prepare(d *gpu.Device) error {
-	p.mapping.Lock()
-	defer p.mapping.Unlock()
-	return p.prepare(d)
+func (p *Page) Prepare(ctx context.Context, d *gpu.Device) error {
+	if p.prepared.Load() == d {
+		return nil
+	}
+	_, err := gpu.Aside(ctx, func() error {
+		p.mapping.Lock()
+		defer p.mapping.Unlock()
+		err := p.prepare(d)
+		if err == nil {
+			p.prepared.Store(d)
+		}
+		return err
+	}, nil)
+	return err
 }
 
 func (p *Page) prepare(d *gpu.Device) error {
@@ -223,6 +252,7 @@ func (p *Page) Close() error {
 	p.mapping.Lock()
 	life, closed := p.life, p.closed
 	p.closed = true
+	p.prepared.Store(nil)
 	p.mapping.Unlock()
 	switch {
 	case closed:

@@ -100,8 +100,7 @@ func (d *Device) unblock() {
 	allowPeerWaits()
 }
 
-// idle reports whether none of cugo's streams has work. It queries none while one waits for a peer: if other
-// code had filled that stream, the query would hold up every thread.
+// idle reports whether none of cugo's streams has work.
 func (d *Device) idle() bool {
 	return !WaitsForPeers() && !slices.ContainsFunc(d.allStreams(), func(s *Stream) bool {
 		idle, err := s.Idle()

@@ -19,9 +19,7 @@ func (s *Stream) query() (bool, error) {
 	before := s.queue.position()
 	idle, err := s.dev.ready("query a stream", s.dev.relaxed.StreamQuery(s.handle))
 	if idle {
-		if s.notePassed(before); s.spent.any.Load() {
-			s.destroySpent(false)
-		}
+		s.notePassed(before)
 	}
 	return idle, err
 }
@@ -43,9 +41,9 @@ func (s *Stream) isDrained() bool {
 
 // recordNew records a new event. The handle must be valid.
 func (s *Stream) recordNew() (bindings.Event, error) {
-	event, err := s.takeEvent()
+	event, err := s.dev.relaxed.EventCreate(uint32(bindings.EventDisableTiming))
 	if err != nil {
-		return 0, err
+		return 0, s.dev.Wrap("make an event", err)
 	}
 	if err := s.dev.inContext.EventRecord(event, s.handle); err != nil {
 		return 0, errors.Join(s.dev.Wrap("record an event", err), s.dev.DestroyEvent(event))
@@ -74,11 +72,7 @@ func (s *Stream) fence(w *watch) error {
 	}
 	d, done := s.dev, w.done
 	w.poll = func() (bool, error) { return d.ready("wait for a stream", d.relaxed.EventQuery(event)) }
-	w.cleanUp = func() error {
-		s.spend(event)
-		s.tidySpent()
-		return nil
-	}
+	w.cleanUp = func() error { return d.DestroyEvent(event) }
 	w.done = func(outcome error) {
 		if !w.guardsMemory {
 			if w.claimed.Swap(true) { // the waiter has given up
@@ -91,7 +85,7 @@ func (s *Stream) fence(w *watch) error {
 			defer done(outcome)
 			// Only in a call that synchronizes does the driver see the frees before the event as complete.
 			err := d.Cleanup("wait for a stream", func() error { return d.relaxed.EventSynchronize(event) })
-			return errors.Join(err, w.cleanUp())
+			return errors.Join(err, d.DestroyEvent(event))
 		})
 	}
 	d.poller.add(s, w)
@@ -173,7 +167,6 @@ func (s *Stream) Drain(ctx context.Context) error {
 	}
 	if err = s.dev.poller.await(ctx, w, outcome); err == nil {
 		s.notePassed(before)
-		s.tidySpent()
 	}
 	return err
 }

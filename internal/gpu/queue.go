@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/errs"
 )
 
 // The driver's queue for a stream has 1,020 entries. A call that finds it full blocks inside the driver,
@@ -118,7 +119,9 @@ func (s *Stream) advance(to position) {
 	q.checkpoints = slices.DeleteFunc(q.checkpoints, func(c checkpoint) bool {
 		passed := c.entries <= to.entries && c.marks <= to.marks
 		if passed {
-			s.spend(c.event)
+			if err := s.dev.DestroyEvent(c.event); err != nil {
+				go errs.Warn(err)
+			}
 		}
 		return passed
 	})

@@ -21,7 +21,6 @@ type Stream struct {
 	foreign bool     // owned by other code, which may capture on it
 
 	queue queue
-	spent spentEvents
 	deps  atomic.Pointer[[]Dependency]
 
 	// recording is held while an event is recorded and filed, so that the files are in the stream's order.
@@ -372,7 +371,7 @@ func (s *Stream) finish() (err error) {
 		err, s.last = s.dev.DestroyEvent(s.last), 0
 	}
 	s.recording.Unlock()
-	if s.destroySpent(true); !s.foreign {
+	if !s.foreign {
 		// It is idle. Without the call, the driver would not count its frees as complete.
 		err = s.dev.Cleanup("finish a stream's frees", func() error { return s.dev.Synchronize(s.handle) })
 		err = errors.Join(err, s.destroy())

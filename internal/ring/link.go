@@ -90,9 +90,9 @@ func newLink(c *conn.Conn, reader bool, page *counter.Page, wakeFD, peerWakeFD i
 	return l
 }
 
-// inviteLink makes the writer's end, for a reader whose first frame is first.
-func inviteLink(c *conn.Conn, d *gpu.Device, geometry wire.Ring, first uint64) (*link, error) {
-	page, fds, err := counter.New(d, pageSize(geometry.Slots))
+// inviteLink makes the writer's end. startAt must follow.
+func inviteLink(ctx context.Context, c *conn.Conn, d *gpu.Device, geometry wire.Ring) (*link, error) {
+	page, fds, err := counter.New(ctx, d, pageSize(geometry.Slots))
 	if err != nil {
 		return nil, err
 	}
@@ -113,12 +113,17 @@ func inviteLink(c *conn.Conn, d *gpu.Device, geometry wire.Ring, first uint64) (
 		sys.Close(append(geometry.FDs, fds.Shadow)...)
 		return nil, errors.Join(err, page.Close())
 	}
-	for _, word := range []int{wordWritten, wordDone, wordPublished, wordReleased, wordFirst} {
-		page.Word(word).Store(first)
-	}
 	l := newLink(c, false, page, kept[1], kept[0])
-	l.invitation, l.shadow, l.first = &geometry, fds.Shadow, first
+	l.invitation, l.shadow = &geometry, fds.Shadow
 	return l, nil
+}
+
+// startAt sets the number of the reader's first frame.
+func (l *link) startAt(first uint64) {
+	for _, word := range []int{wordWritten, wordDone, wordPublished, wordReleased, wordFirst} {
+		l.page.Word(word).Store(first)
+	}
+	l.first = first
 }
 
 // joinLink makes the reader's end. It takes over the shadow's fd, and the invitation's only if it succeeds.

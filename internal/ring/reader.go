@@ -45,7 +45,8 @@ func Join(ctx context.Context, c *conn.Conn, s *gpu.Stream) (*Reader, error) {
 			return nil, errs.Errorf(errs.ErrProtocol, "bad invitation to a ring: %w", err)
 		}
 		r.next = r.link.first
-		if err := r.link.page.Prepare(s.Device()); err != nil {
+		// To give up now would lose the invitation.
+		if err := r.link.page.Prepare(context.WithoutCancel(ctx), s.Device()); err != nil {
 			return r.link, err
 		}
 		r.slots, err = newSlots(s, whole, *geometry, gpu.ReadOnly, gpu.Dependency{Counter: r.link})

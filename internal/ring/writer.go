@@ -12,6 +12,7 @@ import (
 	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/leak"
 	"github.com/cugo/cugo/internal/share"
+	"github.com/cugo/cugo/internal/sys"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -70,22 +71,22 @@ func (w *Writer) lock() error {
 
 // AddReader sends an invitation to the peer of c.
 func (w *Writer) AddReader(ctx context.Context, c *conn.Conn) error {
-	if w != nil && w.stream != nil {
-		if err := w.stream.Device().AwaitUnblocked(ctx); err != nil {
-			return err
-		}
-	}
 	if err := w.lock(); err != nil {
 		return err
 	}
-	l, err := inviteLink(c, w.stream.Device(), w.geometry, w.next)
-	if err == nil {
-		w.links = append(w.liveLinks(), l)
-	}
-	w.mu.Unlock()
+	w.mu.Unlock() // frames go on while the driver makes the reader's counters
+	l, err := inviteLink(ctx, c, w.stream.Device(), w.geometry)
 	if err != nil {
 		return err
 	}
+	if err := w.lock(); err != nil {
+		sys.Close(append(l.invitation.FDs, l.shadow)...)
+		l.Detach()
+		return err
+	}
+	l.startAt(w.next)
+	w.links = append(w.liveLinks(), l)
+	w.mu.Unlock()
 	if err = c.Send(ctx, w.stream, &conn.Outgoing{Buffers: []*gpu.Buffer{w.whole}, Ring: l.invitation, Shadow: l.shadow, Attachment: l}); err != nil {
 		l.Detach()
 	}

@@ -182,12 +182,18 @@ func (d *director) trouble() {
 	}
 }
 
-// pace is the time between troubles.
-const pace = 100 * time.Millisecond
+// pace is the time between troubles. A real driver serves no other process while it makes or ends a context,
+// so there fewer clients are killed.
+func pace() time.Duration {
+	if h.OnGPU() {
+		return 400 * time.Millisecond
+	}
+	return 100 * time.Millisecond
+}
 
 // spend lets the time pass, with trouble if the clients are wild.
 func (d *director) spend(duration time.Duration) {
-	for start, asked := time.Now(), time.Now(); time.Since(start) < duration; time.Sleep(pace) {
+	for start, asked := time.Now(), time.Now(); time.Since(start) < duration; time.Sleep(pace()) {
 		if d.wild {
 			d.trouble()
 		}
@@ -238,6 +244,7 @@ func TestChaos(t *testing.T) {
 	d.spend(h.Must(time.ParseDuration(cmp.Or(os.Getenv("CUGO_TEST_CHAOS"), "3s")))(t))
 	d.until("everything to have happened", func(r report) []string {
 		d.trouble()
+		time.Sleep(pace())
 		return d.unseen(r, "aborted", "dropped", "lost", "left")
 	})
 

@@ -99,7 +99,7 @@ func (c *client) visit() {
 	require.NoError(c.t, err)
 	for err == nil && !c.mustFinish.Load() && !c.chance(12) {
 		err = c.operate(conn)
-		time.Sleep(time.Duration(c.random.IntN(100)) * time.Millisecond)
+		time.Sleep(time.Duration(c.random.Int64N(int64(pace()))))
 	}
 	if !peerGone(err) && !errors.Is(err, core.ErrClosed) {
 		require.NoError(c.t, err)

@@ -154,20 +154,20 @@ func TestManyStalledPeersLeaveTheGPUItsQueues(t *testing.T) {
 	me.do("sync", "check")
 }
 
-func TestAStreamThatOtherCodeHasFilledHoldsUpNoOtherConnection(t *testing.T) {
+func TestALaunchThatWaitsForRoomHoldsUpNoOtherConnection(t *testing.T) {
 	e := begin(t)
 	pool, full := sharedPool(e), e.Stream()
-	scratch, used, pinned := e.Alloc(pool, size), e.Alloc(kinds["fd"](t, e), size), e.Alloc(memory.Pinned(), size)
+	used, pinned := e.Alloc(kinds["fd"](t, e), size), e.Alloc(memory.Pinned(), size)
 	a, b := loop(t)
 	busy, lent := e.Stream(), filled(t, e, e.S, pool, 1)
 	require.NoError(t, errors.Join(used.Use(full), a.Send(e.Ctx, e.S, lent, nil), take(t, e, b).Close(), e.S.Sync(e.Ctx)))
-	passed, driver := e.Hold(full), e.Driver()
+	passed := e.Hold(full)
 	require.NoError(t, used.Close()) // its release needs the stream once that has passed this point
 	waiting, open := stalledPeer(t, e)
 	require.NoError(t, errors.Join(full.WaitStream(waiting), pinned.Close()))
 	filling := background(func() (err error) {
 		for range 1100 {
-			err = errors.Join(err, driver.MemsetD8Async(scratch.Ptr(), 0, 4, full.Handle()))
+			err = errors.Join(err, e.K.Empty.Launch(full, core.Linear(1)))
 		}
 		return err
 	})

@@ -293,6 +293,7 @@ func TestWhatWaitsBesideACallOnAFullStream(t *testing.T) {
 	}{
 		"a query of the stream": {func(r *dt.Rig, _ cu.Event) error { _ = r.StreamQuery(r.S); return nil }, true},
 		"a record on it":        {func(r *dt.Rig, e cu.Event) error { return r.EventRecord(e, r.S) }, true},
+		"making an event":       {func(r *dt.Rig, _ cu.Event) error { return r.EventDestroy(dt.Must(r.EventCreate(0))) }, true},
 		"a query of its event":  {func(r *dt.Rig, e cu.Event) error { _ = r.EventQuery(e); return nil }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -343,25 +344,4 @@ func TestEightWaitingStreamsStopAllOthers(t *testing.T) {
 			})
 		})
 	}
-}
-
-func TestQueryOfAFullStreamHoldsUpTheContext(t *testing.T) {
-	r := dt.New(t)
-	p, done := r.Alloc(64), make(chan error)
-	open := r.Gate(r.S)
-	go func() {
-		var err error
-		for i := 0; i < 2000 && err == nil; i++ {
-			err = r.MemsetD32Async(p, 1, 1, r.S)
-		}
-		done <- err
-	}()
-	time.Sleep(200 * time.Millisecond)
-	makeEvent := func() error { return r.EventDestroy(dt.Must(r.EventCreate(0))) }
-	defer time.AfterFunc(3*time.Second, open).Stop() // if the first blocks after all
-	assert.False(t, r.Blocks(func() {}, makeEvent), "beside the call that waits for room")
-	go func() { _ = r.StreamQuery(r.S); done <- nil }()
-	time.Sleep(50 * time.Millisecond)
-	assert.True(t, r.Blocks(open, makeEvent), "beside a query too")
-	r.OK(errors.Join(<-done, <-done, r.StreamSynchronize(r.S)))
 }

@@ -8,11 +8,10 @@ import (
 )
 
 type context struct {
-	lockedOn *stream // a call waits for this stream's lock, and meanwhile holds the context's
-	handle   cu.Context
-	device   *device
-	retains  int // the context is active while this is above zero
-	flags    uint32
+	handle  cu.Context
+	device  *device
+	retains int // the context is active while this is above zero
+	flags   uint32
 
 	legacy    *stream
 	perThread map[uint64]*stream

@@ -44,7 +44,7 @@ func (c call) event(h cu.Event) *event {
 }
 
 func (c call) eventCreate(out *cu.Event, flags uint32) {
-	c.current().lockedOn.awaitCalls()
+	c.current().awaitCalls()
 	e := &event{ctx: c.current(), flags: cu.EventFlags(flags)}
 	given(out)
 	valid(e.flags&^(cu.EventBlockingSync|cu.EventDisableTiming|cu.EventInterprocess) == 0)

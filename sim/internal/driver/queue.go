@@ -61,9 +61,14 @@ func (s *stream) stuck() bool { return s.blockedCalls > 0 && s.depth >= queueDep
 // awaitCalls is the start of a call that needs that lock.
 func (s *stream) awaitCalls() {
 	for s != nil && s.stuck() {
-		s.ctx.lockedOn = s
 		s.progress.Wait()
-		s.ctx.lockedOn = nil
+	}
+}
+
+// awaitCalls is the start of a call that needs the context to itself, and so waits for every such call.
+func (ctx *context) awaitCalls() {
+	for s := range ctx.busy {
+		s.awaitCalls()
 	}
 }
 

@@ -91,7 +91,7 @@ func warmCounters(dev *core.Device) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(page.Prepare((*gpu.Device)(dev)), page.Close())
+	return errors.Join(page.Prepare(context.Background(), (*gpu.Device)(dev)), page.Close())
 }
 
 // warmHardware touches each part of the driver that opens files on first use.
