@@ -29,7 +29,7 @@ var remedies = []struct {
 	{bindings.ErrSystemDriverMismatch, "libcuda.so.1 and the kernel module differ in version: reboot after a driver upgrade, or remove the stray library"},
 	{bindings.ErrCompatNotSupportedOnDevice, "this GPU cannot use the forward-compatibility library: take the compat folder off the library path"},
 	{bindings.ErrSystemNotReady, "start nvidia-fabricmanager, in the same version as the driver"},
-	{bindings.ErrDeviceUnavailable, "sharing needs two processes on the GPU: set the default compute mode (nvidia-smi -c DEFAULT), or use MPS"},
+	{bindings.ErrDeviceUnavailable, "sharing needs two processes on the GPU: set the default compute mode (nvidia-smi -c DEFAULT)"},
 	{core.ErrOutOfMemory, "free device memory (nvidia-smi shows who holds it), and check the limit on address space (ulimit -v)"},
 	{syscall.EMFILE, raiseFileLimit},
 }

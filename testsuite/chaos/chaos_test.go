@@ -238,7 +238,9 @@ func TestChaos(t *testing.T) {
 		d.until("a warm-up", func(r report) []string { return d.unseen(r) })
 		d.dismiss()
 		d.order("rebase")
+		d.report()
 		clear(d.events)
+		clear(d.late)
 	}
 	d.gather(clients, true)
 	d.spend(h.Must(time.ParseDuration(cmp.Or(os.Getenv("CUGO_TEST_CHAOS"), "3s")))(t))
@@ -259,9 +261,12 @@ func TestChaos(t *testing.T) {
 	d.awaitProgress(others)
 	d.awaitProgress(others)
 
+	t.Logf("seed %d, %d clients in all: %v", d.seed, d.hired, d.events)
+	t.Log("the most by which calls passed their deadlines:", d.late)
+	clear(d.late)
 	d.dismiss()
 	d.report()
-	t.Logf("seed %d, %d clients in all; the most by which calls passed their deadlines: %v; %v", d.seed, d.hired, d.late, d.events)
+	t.Log("and while all clients exited at once:", d.late)
 	d.finish()
 }
 
