@@ -27,7 +27,7 @@ func (c *Conn) impl() *conn.Conn { return (*conn.Conn)(c) }
 // reads counts as one message.
 //
 // Bytes also bounds the allocations that stay mapped in the peer after it has returned them: beyond it the
-// oldest are recalled. While [Stats].RecalledBytes is above it, a Send of memory that the peer has not mapped blocks.
+// oldest are recalled, but for the chunks of an arena. While [Stats].RecalledBytes is above it, a Send of memory that the peer has not mapped blocks.
 type Limits struct {
 	Leases int // messages: 1,024 if zero, and at most 65,536
 	Bytes  int // of their buffers: no bound if zero. A message that is larger goes alone.
@@ -113,6 +113,22 @@ func (c *Conn) SetLimits(limits Limits) error {
 	}
 	c.impl().SetLimits(conn.Limits(limits))
 	return nil
+}
+
+// Peer is the process at the other end of a [Conn], as this process's namespaces number it.
+type Peer struct {
+	PID int // 0 if the process is not visible here
+	UID int // -1 if that is not known
+}
+
+// Peer waits until the peer has opened its end, and says who it is. The kernel vouches for the answer, except
+// at the end that [Pair] returned: there it is the process that the peer named as its own.
+func (c *Conn) Peer(ctx context.Context) (Peer, error) {
+	if err := c.checkWith(ctx); err != nil {
+		return Peer{}, err
+	}
+	peer, err := c.impl().Peer(ctx)
+	return Peer(peer), err
 }
 
 // Stats reads the connection's counters.

@@ -154,7 +154,7 @@ func withRoot(b *memory.Buffer, fn func(b *gpu.Buffer, root *gpu.Alloc) error) e
 func export(b *memory.Buffer, fn func(root *gpu.Alloc, offset, size int) (wire.Descriptor, error)) (d wire.Descriptor, err error) {
 	err = withRoot(b, func(b *gpu.Buffer, root *gpu.Alloc) error {
 		if b.Traits()&gpu.Leased != 0 {
-			return share.ErrForwarded()
+			return share.ErrForwarded(b.Traits())
 		}
 		d, err = fn(root, int(b.Ptr()-root.Ptr()), b.Size())
 		return err

@@ -51,6 +51,16 @@ func (c *Conn) RecvWhole(ctx context.Context, s *core.Stream) (*Message, error) 
 	return newMessage(c.impl().Recv(ctx, (*gpu.Stream)(s), true))
 }
 
+// GrantAccess lets more of this process's devices use the memory of the messages and rings that it receives from
+// now on. Without it, only the GPU that the memory is on can. A device that cannot reach that GPU is left out, and
+// so is plain memory. The grant covers all of the chunk or the pool that a buffer is in.
+func (c *Conn) GrantAccess(devices ...*core.Device) error {
+	if err := c.impl().Check(); err != nil {
+		return err
+	}
+	return c.impl().GrantAccess(retype[gpu.Device](devices))
+}
+
 func newMessage(got conn.Message, err error) (*Message, error) {
 	if err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package ipc
 
 import (
 	"context"
+	"errors"
 
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
@@ -53,6 +54,28 @@ func (c *Conn) SendMessage(ctx context.Context, s *core.Stream, m Outgoing) erro
 		return err
 	}
 	return c.impl().Send(ctx, (*gpu.Stream)(s), &out)
+}
+
+// TrySend is [Conn.Send] that does not wait for the peer. See [Conn.TrySendMessage].
+func (c *Conn) TrySend(s *core.Stream, b *memory.Buffer, meta []byte) (sent bool, err error) {
+	return c.TrySendMessage(s, Outgoing{Buffers: []*memory.Buffer{b}, Meta: meta})
+}
+
+// TrySendMessage is [Conn.SendMessage] for a live source, which would rather skip a slow peer. Where that call
+// would block, this one sends nothing and returns false. [Conn.SetLimits] sets how far the peer may fall behind.
+func (c *Conn) TrySendMessage(s *core.Stream, m Outgoing) (sent bool, err error) {
+	if err := c.impl().Check(); err != nil {
+		return false, err
+	}
+	out, err := m.encode()
+	if err != nil {
+		return false, err
+	}
+	out.NoWait = true
+	if err = c.impl().Send(context.Background(), (*gpu.Stream)(s), &out); errors.Is(err, conn.ErrNoRoom) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // WaitReturned waits until the peer has finished with every message in which this connection sent b, or

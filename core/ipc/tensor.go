@@ -30,15 +30,38 @@ const (
 	Bool       ElementType = 6<<8 | 8
 )
 
+// The element types of 8 bits and fewer. An element is a byte, so a shape counts bytes: the FP6 types have one
+// value in its low bits, and FP4 has two, the first in the low bits, as in PyTorch.
+const (
+	Float8E3M4        ElementType = 7<<8 | 8
+	Float8E4M3        ElementType = 8<<8 | 8
+	Float8E4M3B11FNUZ ElementType = 9<<8 | 8
+	Float8E4M3FN      ElementType = 10<<8 | 8
+	Float8E4M3FNUZ    ElementType = 11<<8 | 8
+	Float8E5M2        ElementType = 12<<8 | 8
+	Float8E5M2FNUZ    ElementType = 13<<8 | 8
+	Float8E8M0FNU     ElementType = 14<<8 | 8
+	Float6E2M3FN      ElementType = 15<<8 | 8
+	Float6E3M2FN      ElementType = 16<<8 | 8
+	Float4E2M1FNx2    ElementType = 17<<8 | 8
+)
+
+var typeNames = map[ElementType]string{
+	Bool: "bool", Float8E3M4: "float8_e3m4", Float8E4M3: "float8_e4m3", Float8E4M3B11FNUZ: "float8_e4m3b11fnuz",
+	Float8E4M3FN: "float8_e4m3fn", Float8E4M3FNUZ: "float8_e4m3fnuz", Float8E5M2: "float8_e5m2",
+	Float8E5M2FNUZ: "float8_e5m2fnuz", Float8E8M0FNU: "float8_e8m0fnu", Float6E2M3FN: "float6_e2m3fn",
+	Float6E3M2FN: "float6_e3m2fn", Float4E2M1FNx2: "float4_e2m1fn_x2",
+}
+
 var typeCodes = map[ElementType]string{0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 
-// String gives NumPy's name, such as "float32".
+// String gives the name that Python's libraries use, such as "float32".
 func (t ElementType) String() string {
 	if name, ok := typeCodes[t>>8]; ok && t != 0 {
 		return fmt.Sprint(name, uint8(t))
 	}
-	if t == Bool {
-		return "bool"
+	if name, ok := typeNames[t]; ok {
+		return name
 	}
 	return fmt.Sprintf("ElementType(%#x)", uint16(t))
 }

@@ -3,6 +3,7 @@ package ipc
 import (
 	"slices"
 
+	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
 	"github.com/cugo/cugo/internal/gpu"
@@ -38,6 +39,9 @@ type ImportOptions struct {
 	Peers []*core.Device
 	// ReadOnly maps the memory so that a kernel that writes to it faults.
 	ReadOnly bool
+	// AddressHint asks for the first chunk's address, which the driver may ignore. It is a multiple of 2 MiB.
+	// For an address that is certain, see [memory.Reservation].
+	AddressHint bindings.DevicePtr
 }
 
 func exportVirtual(b *memory.Buffer, kind wire.Kind) (wire.Descriptor, error) {
@@ -47,7 +51,7 @@ func exportVirtual(b *memory.Buffer, kind wire.Kind) (wire.Descriptor, error) {
 }
 
 func (opts ImportOptions) open(d wire.Descriptor) (*memory.Buffer, error) {
-	a, err := share.ImportVirtual(d, vmm.ImportOptions{Device: (*gpu.Device)(opts.Device), Peers: retype[gpu.Device](opts.Peers), ReadOnly: opts.ReadOnly})
+	a, err := share.ImportVirtual(d, vmm.ImportOptions{Device: (*gpu.Device)(opts.Device), Peers: retype[gpu.Device](opts.Peers), ReadOnly: opts.ReadOnly, Hint: opts.AddressHint})
 	return opened(a, d.Offset, d.Size, err)
 }
 
@@ -61,7 +65,7 @@ func newFDDescriptor(d wire.Descriptor) *FDDescriptor {
 	return f
 }
 
-// ExportFD describes a buffer or view of a [memory.Virtual] with [memory.ShareFD]
+// ExportFD describes a buffer or view of a [memory.Virtual] or a [memory.Arena] with [memory.ShareFD]
 // (cuMemExportToShareableHandle), or a wrapped pointer to such memory of other code. Each call opens new
 // file descriptors, for the chunks under b alone.
 func ExportFD(b *memory.Buffer) (*FDDescriptor, error) {

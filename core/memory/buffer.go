@@ -43,7 +43,7 @@ func (b *Buffer) Imported() bool { return b.record().Traits()&gpu.Imported != 0 
 
 // ReadOnly reports whether the buffer must not be written. Copies and fills into it are
 // refused.
-func (b *Buffer) ReadOnly() bool { return b.record().Traits()&gpu.ReadOnly != 0 }
+func (b *Buffer) ReadOnly() bool { return b.record().IsReadOnly() }
 
 // View returns a buffer over size bytes at offset. It has its own Close, and keeps the whole
 // allocation until then.

@@ -2,6 +2,7 @@ package memory
 
 import (
 	"context"
+	"errors"
 	"unsafe"
 
 	"github.com/cugo/cugo/bindings"
@@ -11,8 +12,7 @@ import (
 	"github.com/cugo/cugo/internal/vmm"
 )
 
-// copying enters a stream and two buffers, and calls queue if check passes. The driver copies
-// between devices with or without peer access.
+// copying enters a stream and two buffers, and calls queue if check passes.
 func copying(s *core.Stream, dst, src *gpu.Buffer, check func() (empty bool, err error), queue func(bindings.Driver, bindings.Stream) error) error {
 	stream := (*gpu.Stream)(s)
 	if err := stream.Enter(); err != nil {
@@ -42,11 +42,22 @@ func copying(s *core.Stream, dst, src *gpu.Buffer, check func() (empty bool, err
 	if err := stream.Reserve(context.Background(), 1); err != nil {
 		return err
 	}
-	return stream.Device().Wrap("copy", queue(stream.Device().Capturable(), stream.Handle()))
+	err := stream.Device().Wrap("copy", queue(stream.Device().Capturable(), stream.Handle()))
+	if errors.Is(err, bindings.ErrInvalidValue) { // a pool's memory needs access even for a copy
+		return errors.Join(err, dst.Alloc().Reach(stream.Device()), src.Alloc().Reach(stream.Device()))
+	}
+	return err
 }
 
-// Copy queues a copy of src to dst on s (cuMemcpyAsync). They have the same size and do not overlap,
-// and may be any kinds of memory on any devices.
+// needsContexts reports whether a copy between two devices' memory on d must name their contexts. Otherwise the
+// driver refuses memory of a pool that d has no access to.
+func needsContexts(d *gpu.Device, dst, src *gpu.Buffer) bool {
+	return (dst.Traits()|src.Traits())&(gpu.Host|gpu.Managed) == 0 && (dst.Alloc().Reach(d) != nil || src.Alloc().Reach(d) != nil)
+}
+
+// Copy queues a copy of src to dst on s (cuMemcpyAsync, cuMemcpyPeerAsync). They have the same size and do not
+// overlap, and may be any kinds of memory on any devices. To copy between a pool and the host, s is of a device
+// that has access to that pool.
 func Copy(s *core.Stream, dst, src *Buffer) error {
 	to, from := dst.impl(), src.impl()
 	return copying(s, to, from, func() (bool, error) {
@@ -58,6 +69,9 @@ func Copy(s *core.Stream, dst, src *Buffer) error {
 		}
 		return to.Size() == 0, nil
 	}, func(driver bindings.Driver, stream bindings.Stream) error {
+		if needsContexts((*gpu.Stream)(s).Device(), to, from) {
+			return driver.MemcpyPeerAsync(to.Ptr(), to.Alloc().Device().Context(), from.Ptr(), from.Alloc().Device().Context(), uint64(to.Size()), stream)
+		}
 		return driver.MemcpyAsync(to.Ptr(), from.Ptr(), uint64(to.Size()), stream)
 	})
 }
@@ -81,7 +95,7 @@ func (r Rows) check(side string, width, height int) error {
 }
 
 // Copy2D queues a copy of height rows of width bytes on s (cuMemcpy2DAsync). No source row may
-// overlap a destination row.
+// overlap a destination row. The device of s must have access to a pool that either buffer is from.
 func Copy2D(s *core.Stream, dst, src Rows, width, height int) error {
 	to, from := dst.Buffer.impl(), src.Buffer.impl()
 	return copying(s, to, from, func() (bool, error) {

@@ -68,3 +68,11 @@ func devices(list []*core.Device) []*gpu.Device {
 	}
 	return out
 }
+
+func publicDevices(list []*gpu.Device) []*core.Device {
+	out := make([]*core.Device, len(list))
+	for i, dev := range list {
+		out[i] = (*core.Device)(dev)
+	}
+	return out
+}

@@ -15,7 +15,7 @@ type Pool pool.Pool
 
 func (p *Pool) impl() *pool.Pool { return (*pool.Pool)(p) }
 
-// Stats are the bytes of a pool or of graph memory.
+// Stats are the bytes of an arena, a pool or graph memory.
 type Stats struct {
 	Used         int // in allocations
 	Reserved     int // taken from the device, used or not
@@ -160,11 +160,7 @@ func (p *Pool) Peers() ([]*core.Device, error) {
 	}
 	defer p.impl().Leave()
 	peers, err := p.impl().Peers()
-	out := make([]*core.Device, len(peers))
-	for i, peer := range peers {
-		out[i] = (*core.Device)(peer)
-	}
-	return out, err
+	return publicDevices(peers), err
 }
 
 // SetPeers lets exactly these other devices read and write a device pool's memory, existing

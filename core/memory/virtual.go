@@ -82,7 +82,7 @@ type VirtualOptions struct {
 	// Alignment, if not zero, is a power of two that addresses are multiples of.
 	Alignment int
 	// AddressHint asks for an address, which the driver may ignore. It is a multiple of 2 MiB and of
-	// Alignment.
+	// Alignment. For an address that is certain, see [Reservation].
 	AddressHint bindings.DevicePtr
 }
 

@@ -126,14 +126,14 @@ func (c *Conn) onMessage(m *wire.Message, bodyBytes int) error {
 // maxCounted keeps the sizes that a peer claims from overflowing their sum.
 const maxCounted = min(1<<46, math.MaxInt/2)
 
-// refuseQueued refuses the messages that match, and reports whether there were any.
-func (c *Conn) refuseQueued(match func(*borrowedLease) bool) (found bool) {
+// refuseQueued refuses the messages that match, and counts them.
+func (c *Conn) refuseQueued(match func(*borrowedLease) bool) (found int) {
 	for _, queue := range []*[]*borrowedLease{&c.in.messages, &c.in.invitations} {
 		*queue = slices.DeleteFunc(*queue, func(l *borrowedLease) bool {
 			if !match(l) {
 				return false
 			}
-			found = true
+			found++
 			c.refuse(l)
 			return true
 		})
@@ -157,7 +157,7 @@ func (c *Conn) giveBack(l *borrowedLease) {
 	if l.attachment != nil {
 		c.in.attached--
 	}
-	c.detach(l.attachment)
+	c.detach(l.attachment, nil)
 	l.releaseRegions()
 	l.returned = true
 	c.finishIfNothingLent()
@@ -200,7 +200,7 @@ func (l *borrowedLease) release() {
 
 // dropIncomplete refuses the messages that a lost peer did not finish.
 func (c *Conn) dropIncomplete() {
-	if c.refuseQueued(func(l *borrowedLease) bool { return l.dependency.Err() != nil }) {
-		c.in.droppedIncomplete = true
-	}
+	dropped := c.refuseQueued(func(l *borrowedLease) bool { return l.dependency.Err() != nil })
+	c.in.droppedIncomplete = c.in.droppedIncomplete || dropped > 0
+	c.totals.Lost += dropped
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
@@ -27,6 +28,8 @@ type Conn struct {
 	changes  atomic.Uint64 // counts calls to update, for waiters that spin
 	peerLeft atomic.Bool   // the socket has ended
 	faults   faultWatch
+	stalled  atomic.Bool                   // the holder of sending waits for the peer
+	granted  atomic.Pointer[[]*gpu.Device] // see GrantAccess; replaced under mu
 
 	// mu is never held during a driver call: a crash must be handled while such a call is stuck.
 	mu          sync.Mutex
@@ -35,6 +38,8 @@ type Conn struct {
 	pidfd       *os.File // the peer's, or nil
 	releasing   bool     // keepReleasing is running
 	attachments map[Attachment]struct{}
+	peer        Peer
+	totals      Totals
 	out         lender
 	in          borrower
 }
@@ -47,8 +52,8 @@ type Attachment interface {
 	ReleaseWaiters(err error, aborted bool) (again bool)
 	// PeerWaits reports whether the peer may be waiting for this process's GPU work.
 	PeerWaits() bool
-	// Detach is called when the lease has ended.
-	Detach()
+	// Detach is called when the lease has ended, with the reason if that went badly.
+	Detach(failure error)
 }
 
 // Limits bound what a connection has lent. ipc.Limits documents them.
@@ -58,6 +63,12 @@ const defaultLeases = 1024
 
 // Stats are a connection's counters. ipc.Stats documents them.
 type Stats struct{ Lent, LentBytes, Held, HeldBytes, Exported, Imported, RecalledBytes int }
+
+// Totals are counted over a connection's or a ring's life. ipc.Totals documents them.
+type Totals struct {
+	Sent, SentBytes, Received, ReceivedBytes, Skipped, Refused, Lost int
+	Blocked                                                          time.Duration
+}
 
 // New takes over a connected stream socket, also if it fails.
 func New(socket *net.UnixConn) (*Conn, error) {
@@ -71,7 +82,10 @@ func New(socket *net.UnixConn) (*Conn, error) {
 		_ = socket.Close() // it may be closed already
 		return nil, errs.Invalid("the socket cannot carry a connection: %w", err)
 	}
-	self, err := sys.OwnPidfd()
+	var self int
+	if c.peer, err = PeerOf(socket, false); err == nil {
+		self, err = sys.OwnPidfd()
+	}
 	if err != nil {
 		c.socket.Close()
 		return nil, sys.Error("open a connection", err)
@@ -83,7 +97,7 @@ func New(socket *net.UnixConn) (*Conn, error) {
 }
 
 // Check refuses a connection that is nil or zero. The other methods need one that has passed, but for
-// Stats and Done.
+// Stats, Totals and Done.
 func (c *Conn) Check() error {
 	if c == nil || c.socket == nil {
 		return errs.Missing("connection")
@@ -173,6 +187,13 @@ func (c *Conn) Stats() Stats {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return Stats{len(c.out.leases), c.out.bytes, c.in.leases, c.in.bytes, len(c.out.regions), c.in.regions, c.out.recalledBytes}
+}
+
+// Totals reads the connection's totals.
+func (c *Conn) Totals() Totals {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.totals
 }
 
 // Done is closed when nothing more can be sent.

@@ -33,7 +33,8 @@ type definition struct {
 	importing sync.Mutex
 	pool      *pool.Pool
 	buffer    *gpu.Buffer
-	imported  atomic.Bool // buffer is set
+	imported  atomic.Bool                   // buffer is set
+	granted   atomic.Pointer[[]*gpu.Device] // the connection's list, once those devices have access
 }
 
 func (d *definition) isPool() bool { return d.Descriptor.Kind == wire.KindPool }

@@ -170,10 +170,10 @@ func (c *Conn) keepReleasing() {
 }
 
 // detach ends the attachment of a lease that has ended, if it has one.
-func (c *Conn) detach(a Attachment) {
+func (c *Conn) detach(a Attachment, failure error) {
 	if a != nil {
 		delete(c.attachments, a)
-		a.Detach()
+		a.Detach(failure)
 	}
 }
 

@@ -77,6 +77,7 @@ func (c *Conn) onDone(done wire.Done) error {
 	}
 	var failure error
 	if done.Refused {
+		c.totals.Refused++
 		failure = errs.Errorf(errs.ErrRefused, "the peer could not import the message, or had closed before it received it")
 	}
 	c.endLease(done.Lease, failure)
@@ -92,7 +93,7 @@ func (c *Conn) endLease(id uint64, failure error) {
 	delete(o.leases, id)
 	o.bytes -= l.bytes
 	o.bodyBytes -= l.bodyBytes
-	c.detach(l.attachment)
+	c.detach(l.attachment, failure)
 	for _, r := range l.regions {
 		r.leases--
 		if failure != nil {
@@ -100,7 +101,7 @@ func (c *Conn) endLease(id uint64, failure error) {
 		}
 		if failure != nil || o.current[r.regionKey] != r {
 			c.retire(r)
-		} else if r.leases == 0 {
+		} else if r.leases == 0 && !r.root.IsParent() { // an arena recalls its own chunks
 			r.idle = o.idle.PushBack(r)
 			o.idleBytes += r.root.Size()
 		}
@@ -125,6 +126,7 @@ func (c *Conn) endLease(id uint64, failure error) {
 func (c *Conn) reclaimAll() {
 	for id := range c.out.leases {
 		c.out.lostLease = true
+		c.totals.Lost++
 		c.endLease(id, c.state.loss)
 	}
 	c.retireAll()

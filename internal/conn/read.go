@@ -96,7 +96,7 @@ func (c *Conn) dispatch(payload wire.Payload, f wire.Frame) error {
 }
 
 func (c *Conn) onHello(hello wire.Hello) (err error) {
-	if hello.PidFD >= 0 {
+	if c.notePidfd(hello.PidFD); hello.PidFD >= 0 {
 		if c.pidfd, err = sys.WatchExit(hello.PidFD, c.peerExited); err != nil {
 			return fmt.Errorf("the file descriptor of its HELLO was refused: %w", err)
 		}

@@ -95,6 +95,8 @@ func (c *Conn) take(ctx context.Context, s *gpu.Stream, queue *[]*borrowedLease,
 			if taken = first != nil && (first == ready || first.counter == nil && first.mapped() && (s == nil || !s.Device().Blocked())); taken {
 				(*queue)[0], *queue = nil, (*queue)[1:]
 				first.refs.Store(1)
+				c.totals.Received++
+				c.totals.ReceivedBytes += first.bytes
 			}
 			return first != nil || refusal != nil
 		})
@@ -177,7 +179,11 @@ func (c *Conn) mapRegions(ctx context.Context, d *gpu.Device, l *borrowedLease) 
 			if region == nil {
 				continue
 			}
-			if err := region.open(d); err != nil {
+			err := region.open(d)
+			if err == nil {
+				err = region.grant(c.granted.Load())
+			}
+			if err != nil {
 				l.importFailure.Store(&err)
 				break
 			}
@@ -190,7 +196,10 @@ func (c *Conn) mapRegions(ctx context.Context, d *gpu.Device, l *borrowedLease) 
 
 // mapped reports whether there is nothing left to import for l.
 func (l *borrowedLease) mapped() bool {
-	return l.importFailure.Load() != nil || !slices.ContainsFunc(l.regions, func(r *definition) bool { return r != nil && !r.imported.Load() })
+	granted := l.conn.granted.Load()
+	return l.importFailure.Load() != nil || !slices.ContainsFunc(l.regions, func(r *definition) bool {
+		return r != nil && (!r.imported.Load() || r.granted.Load() != granted)
+	})
 }
 
 // exitLag is how long a failed import waits to learn that the reason was the peer's death.
@@ -224,6 +233,7 @@ func (l *borrowedLease) open(ctx context.Context, s *gpu.Stream) (Message, error
 	}
 	if err != nil {
 		l.refused = true
+		l.conn.update(func() { l.conn.totals.Received--; l.conn.totals.ReceivedBytes -= l.bytes; l.conn.totals.Refused++ })
 		sys.Close(l.message.FDs()...)
 		return Message{}, l.conn.blamePeer(ctx, errors.Join(err, m.close()))
 	}

@@ -3,7 +3,9 @@ package conn
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
+	"time"
 
 	"github.com/cugo/cugo/internal/errs"
 	"github.com/cugo/cugo/internal/gpu"
@@ -22,6 +24,7 @@ type Outgoing struct {
 	Events      []*ipcevent.Event
 	Descriptors []wire.Descriptor // Send takes over their fds, also if it fails
 	Meta        []byte
+	NoWait      bool // Send returns ErrNoRoom in place of waiting for the peer
 
 	Ring       *wire.Ring // makes it an invitation; Send takes over its fds too
 	Shadow     int        // with Ring, the shadow of its page or -1; likewise
@@ -38,7 +41,11 @@ type pendingMessage struct {
 
 	defineBytes int
 	shadow      int
+	noWait      bool
 }
+
+// ErrNoRoom is for a message with NoWait.
+var ErrNoRoom = errors.New("the peer has no room")
 
 func (p *pendingMessage) discard() {
 	sys.Close(append(p.message.FDs(), p.shadow)...)
@@ -65,7 +72,7 @@ func (p *pendingMessage) adoptExports(from *pendingMessage) {
 
 // Send lends a message to the peer, whose work on it starts after the work now queued on s.
 func (c *Conn) Send(ctx context.Context, s *gpu.Stream, m *Outgoing) error {
-	p := pendingMessage{message: wire.Message{Descriptors: m.Descriptors, Ring: m.Ring, Meta: m.Meta}, lease: lentLease{attachment: m.Attachment}}
+	p := pendingMessage{message: wire.Message{Descriptors: m.Descriptors, Ring: m.Ring, Meta: m.Meta}, lease: lentLease{attachment: m.Attachment}, noWait: m.NoWait}
 	if p.shadow = -1; m.Ring != nil {
 		p.shadow = m.Shadow
 	}
@@ -83,20 +90,70 @@ func (c *Conn) Send(ctx context.Context, s *gpu.Stream, m *Outgoing) error {
 	if err := p.pack(s, m); err != nil {
 		return err
 	}
+	err := c.lockSending(ctx, &p)
+	if err == nil {
+		err = c.transmit(ctx, s, &p)
+		<-c.sending
+	}
+	if errors.Is(err, ErrNoRoom) {
+		c.update(func() { c.totals.Skipped++ })
+	} else if flushed := c.socket.Flush(); err == nil && flushed != nil && !p.noWait {
+		// So that the sender may exit. The message is on its way whatever this finds.
+		defer c.countBlocked(time.Now())
+		_ = c.awaitFlush(ctx, flushed)
+	}
+	return err
+}
+
+// lockSending takes c.sending. A message with noWait waits for another Send only while that is at work.
+func (c *Conn) lockSending(ctx context.Context, p *pendingMessage) error {
+	for start := time.Now(); p.noWait; gpu.Backoff(time.Since(start)) {
+		select {
+		case c.sending <- struct{}{}:
+			return nil
+		default:
+		}
+		if err := c.Err(); err != nil || c.stalled.Load() {
+			return cmp.Or(err, ErrNoRoom)
+		}
+	}
 	select {
 	case c.sending <- struct{}{}:
+		return nil
 	case <-c.ended:
 		return c.Err()
 	case <-ctx.Done():
 		return errs.Cancelled(ctx)
 	}
-	err := c.transmit(ctx, s, &p)
-	<-c.sending
-	if err == nil {
-		// So that the sender may exit. The message is on its way whatever this finds.
-		_ = c.awaitFlush(ctx)
+}
+
+// stall calls wait, which waits for the peer, unless p may not. It runs with c.sending held.
+func (c *Conn) stall(p *pendingMessage, wait func() error) error {
+	if p.noWait {
+		return cmp.Or(c.Err(), ErrNoRoom)
 	}
-	return err
+	c.stalled.Store(true)
+	defer c.stalled.Store(false)
+	defer c.countBlocked(time.Now())
+	return wait()
+}
+
+func (c *Conn) countBlocked(since time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.totals.Blocked += time.Since(since)
+}
+
+// awaitRoom is await, as a stall if try does not succeed at once.
+func (c *Conn) awaitRoom(ctx context.Context, p *pendingMessage, try func() bool) error {
+	c.mu.Lock()
+	room := try()
+	c.mu.Unlock()
+	if room {
+		return nil
+	}
+	c.socket.Flush() // try may have queued frames
+	return c.stall(p, func() error { return c.await(ctx, try) })
 }
 
 // pack takes a reference to each of the message's buffers and events.
@@ -131,7 +188,7 @@ func (p *pendingMessage) addBuffer(s *gpu.Stream, b *gpu.Buffer, tensor wire.Ten
 	defer b.Leave()
 	root := b.Alloc().Root()
 	if b.Traits()&gpu.Imported != 0 {
-		return share.ErrForwarded()
+		return share.ErrForwarded(b.Traits())
 	}
 	if err := tensor.Check(b.Size()); err != nil {
 		return errs.Invalid("%w", err)
@@ -152,14 +209,12 @@ func (p *pendingMessage) addBuffer(s *gpu.Stream, b *gpu.Buffer, tensor wire.Ten
 	return nil
 }
 
-func (c *Conn) awaitFlush(ctx context.Context) error {
-	if flushed := c.socket.Flush(); flushed != nil {
-		select {
-		case <-flushed:
-		case <-c.ended:
-		case <-ctx.Done():
-			return errs.Cancelled(ctx)
-		}
+func (c *Conn) awaitFlush(ctx context.Context, flushed <-chan struct{}) error {
+	select {
+	case <-flushed:
+	case <-c.ended:
+	case <-ctx.Done():
+		return errs.Cancelled(ctx)
 	}
 	return nil
 }
@@ -171,24 +226,29 @@ func (o *lender) hasRoom(l *lentLease) bool {
 
 // transmit waits for room, makes the driver's calls, and commits p. It runs with c.sending held.
 func (c *Conn) transmit(ctx context.Context, s *gpu.Stream, p *pendingMessage) error {
-	if err := c.awaitFlush(ctx); err != nil {
-		return err
+	if flushed := c.socket.Flush(); flushed != nil {
+		if err := c.stall(p, func() error { return c.awaitFlush(ctx, flushed) }); err != nil {
+			return err
+		}
 	}
 	var ended error
 	var roots []regionKey
 	var pools []*pool.Pool
-	err := c.await(ctx, func() bool {
+	err := c.awaitRoom(ctx, p, func() bool {
 		if ended = c.state.err; ended == nil && !c.out.hasRoom(&p.lease) {
 			return false
 		}
 		roots, pools = c.undefined(p)
 		return true
 	})
-	if err = cmp.Or(err, ended); err == nil {
+	if err = cmp.Or(err, ended); err == nil && p.noWait && len(p.roots) > 0 && s.Device().Blocked() {
+		err = ErrNoRoom
+	}
+	if err == nil {
 		err = c.exportWhenRoom(ctx, p, roots, pools)
 	}
 	if err == nil && len(p.roots) > 0 {
-		err = c.signal(ctx, s, &p.message)
+		err = c.signal(ctx, s, p)
 	}
 	// A region may be recalled while the lock is free, and then needs exporting again.
 	for committed := false; err == nil && !committed; {
@@ -226,7 +286,7 @@ func (c *Conn) exportWhenRoom(ctx context.Context, p *pendingMessage, roots []re
 	if err != nil {
 		return err
 	}
-	return c.await(ctx, func() bool { return c.state.err != nil || c.roomToDefine(p) })
+	return c.awaitRoom(ctx, p, func() bool { return c.state.err != nil || c.roomToDefine(p) })
 }
 
 // commit queues the pendingMessage's frames, and takes over what they use.
@@ -256,6 +316,8 @@ func (c *Conn) commit(p *pendingMessage) {
 	o.lastLease++
 	o.leases[o.lastLease], p.message.Lease = &lease, o.lastLease
 	o.bytes += lease.bytes
+	c.totals.Sent++
+	c.totals.SentBytes += lease.bytes
 	o.bodyBytes += lease.bodyBytes
 	c.offerShadow(p.shadow)
 	c.socket.Queue(p.message.Frame())

@@ -17,7 +17,8 @@ type streamCounter struct {
 }
 
 // signal queues the write that tells the peer's GPU that the message is complete, unless it is already.
-func (c *Conn) signal(ctx context.Context, s *gpu.Stream, m *wire.Message) error {
+func (c *Conn) signal(ctx context.Context, s *gpu.Stream, p *pendingMessage) error {
+	m := &p.message
 	idle, err := s.Idle()
 	if err == nil {
 		err = s.Incomplete() // what rests on unfinished data must not go on as good
@@ -35,7 +36,9 @@ func (c *Conn) signal(ctx context.Context, s *gpu.Stream, m *wire.Message) error
 		c.mu.Unlock()
 	}
 	if !c.claimCounter(s, m) {
-		if err := gpu.Poll(ctx, func() (bool, error) { return c.claimCounter(s, m), c.Err() }); err != nil {
+		if err := c.stall(p, func() error {
+			return gpu.Poll(ctx, func() (bool, error) { return c.claimCounter(s, m), c.Err() })
+		}); err != nil {
 			return err
 		}
 	}

@@ -17,6 +17,8 @@ const (
 	Imported                    // another process allocated it
 	Leased                      // received over a connection
 	ReadOnly                    // must not be written
+	Sited                       // lies in a reservation: its root's Backing is a Site
+	carved                      // a Parent, which its owner keeps whether or not its parts are in use
 	captured                    // allocated in a capture: its Backing is a graphAlloc
 )
 
@@ -134,6 +136,8 @@ func (a *Alloc) UseOn(s *Stream) error {
 		if handled, err := a.backing.(*graphAlloc).useOn(s); handled {
 			return err
 		}
+	} else if a.traits&Sited != 0 {
+		a.useSiteOn(s)
 	}
 	switch {
 	case a.first.Load() == s:
@@ -186,7 +190,11 @@ func (a *Alloc) Reach(d *Device) error {
 		ok, err = peers.Reaches(root, d)
 	}
 	if err == nil && !ok {
-		err = errs.Errorf(errs.ErrWrongDevice, "the buffer is on device %d, and device %d has no access to it; make it a peer, or copy the buffer", a.dev.ordinal, d.ordinal)
+		remedy := "make it a peer"
+		if a.traits&Leased != 0 {
+			remedy = "call Conn.GrantAccess before receiving (plain memory takes no grant)"
+		}
+		err = errs.Errorf(errs.ErrWrongDevice, "the buffer is on device %d, and device %d has no access to it; %s, or copy the buffer", a.dev.ordinal, d.ordinal, remedy)
 	}
 	return err
 }

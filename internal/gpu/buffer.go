@@ -83,6 +83,18 @@ func (b *Buffer) Valid() bool { return b != nil && b.alloc != nil && !b.gate.IsC
 
 // Enter keeps the memory until Leave.
 func (b *Buffer) Enter() error {
+	if err := b.keep(); err != nil || b.alloc.traits&Sited == 0 {
+		return err
+	}
+	err := b.alloc.enterSite()
+	if err != nil {
+		b.letGo()
+	}
+	return err
+}
+
+// keep keeps the record until letGo.
+func (b *Buffer) keep() error {
 	if b == nil || b.alloc == nil {
 		return errs.Missing("buffer")
 	}
@@ -94,6 +106,13 @@ func (b *Buffer) Enter() error {
 
 // Leave ends an Enter.
 func (b *Buffer) Leave() {
+	if b.alloc.traits&Sited != 0 {
+		b.alloc.site().Leave()
+	}
+	b.letGo()
+}
+
+func (b *Buffer) letGo() {
 	if b.gate.Leave() {
 		b.alloc.dev.Later(b.alloc.Release)
 	}
@@ -116,7 +135,7 @@ func (b *Buffer) EnterOn(s *Stream) error {
 
 // Writable refuses a read-only buffer.
 func (b *Buffer) Writable() error {
-	if b.alloc.traits&ReadOnly != 0 {
+	if b.alloc.IsReadOnly() {
 		return errs.Invalid("the buffer is read-only")
 	}
 	return nil
@@ -124,10 +143,10 @@ func (b *Buffer) Writable() error {
 
 // View makes another owner, of a part of b.
 func (b *Buffer) View(offset, size int) (*Buffer, error) {
-	if err := b.Enter(); err != nil {
+	if err := b.keep(); err != nil {
 		return nil, err
 	}
-	defer b.Leave()
+	defer b.letGo()
 	if offset < 0 || size < 0 || offset > b.size || size > b.size-offset {
 		return nil, errs.Invalid("a view of %d bytes at offset %d is outside a buffer of %d", size, offset, b.size)
 	}

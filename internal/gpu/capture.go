@@ -23,6 +23,7 @@ type Capture struct {
 	streams []*Stream // the first is where it began
 	kept    map[Counted]struct{}
 	unfreed []*graphAlloc
+	sited   []*Alloc // those of kept whose memory may be gone at a launch
 }
 
 // Capture records what record queues. On success the caller owns the graph, and a
@@ -155,8 +156,15 @@ func (c *Capture) releaseKept() (err error) {
 
 // Launch calls launch, which runs the graph on s, and accounts for its allocations.
 func (c *Capture) Launch(s *Stream, autoFree bool, launch func() error) error {
+	for _, a := range c.sited { // fixed once the capture has ended
+		if err := a.enterSite(); err != nil {
+			return errs.Hint(err, "the graph uses that buffer")
+		}
+		defer a.site().Leave()
+		a.site().Use(s)
+	}
 	c.life.AddStream(s)
-	if len(c.unfreed) == 0 { // fixed once the capture has ended
+	if len(c.unfreed) == 0 { // likewise
 		return launch()
 	}
 	c.mu.Lock()

@@ -148,6 +148,9 @@ type Mark struct {
 // Mark returns the point after the work now queued.
 func (s *Stream) Mark() Mark { return Mark{s, s.queue.marks.Add(1)} }
 
+// After reports whether m is later than other, which is of the same stream or zero.
+func (m Mark) After(other Mark) bool { return m.n > other.n }
+
 // CheckpointNext keeps later work from hiding that the Marks so far have been passed. If more is queued
 // before the stream has been seen idle, an event is recorded ahead of it.
 func (s *Stream) CheckpointNext() { s.queue.freeUpTo.Store(0) }

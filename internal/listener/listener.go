@@ -156,7 +156,8 @@ func (l *Listener) serve() {
 }
 
 func (l *Listener) admit(socket *net.UnixConn) error {
-	uid, err := l.peerUser(socket)
+	peer, err := conn.PeerOf(socket, l.private)
+	uid := peer.UID
 	if err == nil && !l.allow(uid) {
 		refusal := wire.Fault{Refused: true, Text: fmt.Sprintf("user %d may not connect; see ListenOptions.AllowUser", uid)}
 		_, _ = socket.Write(wire.Append(nil, refusal.Frame())[0].Data) // a courtesy, into an empty socket

@@ -41,7 +41,7 @@ func Allocate[T any](d *gpu.Device, what string, size int, call func() (T, error
 		trimmers.Lock()
 		all := slices.Collect(maps.Keys(trimmers.all))
 		trimmers.Unlock()
-		for _, h := range all {
+		for _, h := range slices.Concat(all, all) { // twice, since one may give its memory to another
 			if err := h.Trim(0); err != nil {
 				go errs.Warn(err) // the caller may hold a lock
 			}
@@ -62,11 +62,8 @@ func EnterToAllocate(d *gpu.Device, s *gpu.Stream, size int) error {
 	if err := gpu.CheckSize(size); err != nil {
 		return err
 	}
-	if err := s.EnterLive("allocate from this resource"); err != nil {
-		if errors.Is(err, errs.ErrCapturing) {
-			return errs.Hint(err, "in a capture, allocate from memory.GraphMemory")
-		}
-		return err
+	if err := s.EnterLive(allocating); err != nil {
+		return explainCapture(err)
 	}
 	if err := OnDevice(d, s); err != nil {
 		s.Leave()
@@ -74,6 +71,27 @@ func EnterToAllocate(d *gpu.Device, s *gpu.Stream, size int) error {
 	}
 	s.Device().Throttle()
 	return nil
+}
+
+// CheckToAllocate is EnterToAllocate for an allocation that makes no call on s.
+func CheckToAllocate(d *gpu.Device, s *gpu.Stream, size int) error {
+	if err := gpu.CheckSize(size); err != nil {
+		return err
+	}
+	if err := s.Check(allocating); err != nil {
+		return explainCapture(err)
+	}
+	s.Device().Throttle()
+	return OnDevice(d, s)
+}
+
+const allocating = "allocate from this resource"
+
+func explainCapture(err error) error {
+	if errors.Is(err, errs.ErrCapturing) {
+		return errs.Hint(err, "in a capture, allocate from memory.GraphMemory")
+	}
+	return err
 }
 
 // OnDevice refuses a stream that is not d's, unless d is nil.

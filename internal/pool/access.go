@@ -89,6 +89,18 @@ func (p *Pool) SetPeers(peers []*gpu.Device) error {
 	if p.traits&(gpu.Host|gpu.Managed) != 0 {
 		return errs.Invalid("every device has access to a pinned or managed pool, so it has no peers to set")
 	}
+	return p.changePeers(peers, true)
+}
+
+// AddPeers gives more devices access, where they need that.
+func (p *Pool) AddPeers(peers []*gpu.Device) error {
+	if p.traits&(gpu.Host|gpu.Managed) != 0 || len(peers) == 0 {
+		return nil
+	}
+	return p.changePeers(peers, false)
+}
+
+func (p *Pool) changePeers(peers []*gpu.Device, exactly bool) error {
 	want, err := mem.CheckPeers(p.dev, peers, false)
 	if err != nil {
 		return err
@@ -103,7 +115,7 @@ func (p *Pool) SetPeers(peers []*gpu.Device) error {
 		}
 	}
 	for _, ordinal := range have {
-		if !slices.Contains(want, ordinal) {
+		if exactly && !slices.Contains(want, ordinal) {
 			changes = append(changes, mem.AccessFor(ordinal, bindings.MemAccessFlagsProtNone))
 		}
 	}

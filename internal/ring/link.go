@@ -57,6 +57,7 @@ type link struct {
 	first      uint64
 	taken      atomic.Uint64 // by a reader: 1 more than the number of its last frame
 	holding    atomic.Bool   // this end's user has a slot
+	losses     *losses       // of the writer; nil at a reader
 
 	// gate keeps the page mapped and the eventfds open.
 	gate       gpu.Gate
@@ -89,6 +90,9 @@ func newLink(c *conn.Conn, reader bool, page *counter.Page, wakeFD, peerWakeFD i
 	}()
 	return l
 }
+
+// losses count a writer's readers that never joined, and those that were lost or dropped.
+type losses struct{ refused, lost atomic.Int64 }
 
 // inviteLink makes the writer's end. startAt must follow.
 func inviteLink(ctx context.Context, c *conn.Conn, d *gpu.Device, geometry wire.Ring) (*link, error) {
@@ -218,6 +222,9 @@ func (l *link) ReleaseWaiters(err error, aborted bool) (again bool) {
 	}
 	again = l.page.ReleaseWaiters(err)
 	if l.loss.CompareAndSwap(nil, &err) {
+		if l.losses != nil && errors.Is(err, errs.ErrPeerLost) {
+			l.losses.lost.Add(1)
+		}
 		close(l.ended)
 	}
 	return again
@@ -233,7 +240,10 @@ func (l *link) PeerWaits() bool {
 func (l *link) endedBy() error { return *gpu.OrZero(l.loss.Load()) }
 
 // Detach implements conn.Attachment.
-func (l *link) Detach() {
+func (l *link) Detach(failure error) {
+	if l.losses != nil && errors.Is(failure, errs.ErrRefused) {
+		l.losses.refused.Add(1)
+	}
 	l.ReleaseWaiters(errs.Closed("ring"), false) // nobody writes to the page any more
 	if l.gate.Close() {
 		go l.dispose()

@@ -26,6 +26,7 @@ type Reader struct {
 	next   uint64 // the frame that is held, or comes next
 	held   bool
 	meta   [MaxMeta]byte
+	totals conn.Totals
 }
 
 // Frame is a frame that the reader holds. ipc.Frame documents it.
@@ -126,6 +127,8 @@ func (r *Reader) Next(ctx context.Context, whole bool) (Frame, error) {
 		r.stream.Depend(gpu.Dependency{Counter: l})
 	}
 	r.held = true
+	r.totals.Received++
+	r.totals.ReceivedBytes += int(length)
 	l.hold(true)
 	return Frame{r.slots.of(number), int(length), r.meta[:copy(r.meta[:count], record[recordHeader:]):count], number}, nil
 }
@@ -208,4 +211,11 @@ func (r *Reader) Close() (err error) {
 	r.mu.Unlock()
 	leak.Untrack(r)
 	return errors.Join(err, r.slots.drop())
+}
+
+// Totals reads the reader's totals.
+func (r *Reader) Totals() conn.Totals {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.totals
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/cugo/cugo/internal/conn"
 	"github.com/cugo/cugo/internal/errs"
@@ -34,6 +35,8 @@ type Writer struct {
 	acquired       bool
 	signalledEarly bool    // a failed Publish has queued the frame's write for some readers
 	links          []*link // copied on write
+	totals         conn.Totals
+	losses         losses
 }
 
 // Geometry lays out slots of a size.
@@ -81,14 +84,15 @@ func (w *Writer) AddReader(ctx context.Context, c *conn.Conn) error {
 	}
 	if err := w.lock(); err != nil {
 		sys.Close(append(l.invitation.FDs, l.shadow)...)
-		l.Detach()
+		l.Detach(nil)
 		return err
 	}
 	l.startAt(w.next)
+	l.losses = &w.losses
 	w.links = append(w.liveLinks(), l)
 	w.mu.Unlock()
 	if err = c.Send(ctx, w.stream, &conn.Outgoing{Buffers: []*gpu.Buffer{w.whole}, Ring: l.invitation, Shadow: l.shadow, Attachment: l}); err != nil {
-		l.Detach()
+		l.Detach(nil)
 	}
 	return err
 }
@@ -120,12 +124,7 @@ func (w *Writer) Acquire(ctx context.Context, wait bool) (*gpu.Buffer, error) {
 	defer w.stream.Leave()
 	// A reader that is added during this call starts at a later frame, so it is not waited for.
 	if need := w.framesBeforeReuse(frame); !acquired && need > 0 {
-		for _, l := range links {
-			if free, err := w.awaitReader(ctx, l, need, wait); !free {
-				return nil, err
-			}
-		}
-		if free, err := w.awaitOwnWork(ctx, links, need, wait); !free {
+		if free, err := w.awaitSlot(ctx, links, need, wait); !free {
 			return nil, err
 		}
 	}
@@ -138,6 +137,39 @@ func (w *Writer) Acquire(ctx context.Context, wait bool) (*gpu.Buffer, error) {
 		l.hold(true)
 	}
 	return w.slots.of(frame), nil
+}
+
+func (w *Writer) awaitSlot(ctx context.Context, links []*link, need uint64, wait bool) (free bool, err error) {
+	var behind time.Time // when a reader was first found not to have released the slot
+	defer func() {
+		if skipped := !wait && !free && err == nil; skipped || !behind.IsZero() {
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			if skipped {
+				w.totals.Skipped++
+			} else {
+				w.totals.Blocked += time.Since(behind)
+			}
+		}
+	}()
+	for _, l := range links {
+		if wait && behind.IsZero() && need > l.first && l.page.Load(wordReleased) < need && l.endedBy() == nil {
+			behind = time.Now()
+		}
+		if free, err := w.awaitReader(ctx, l, need, wait); !free {
+			return false, err
+		}
+	}
+	return w.awaitOwnWork(ctx, links, need, wait)
+}
+
+// Totals reads the writer's totals.
+func (w *Writer) Totals() conn.Totals {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	totals := w.totals
+	totals.Refused, totals.Lost = int(w.losses.refused.Load()), int(w.losses.lost.Load())
+	return totals
 }
 
 // framesBeforeReuse is how many frames a reader must have finished before a frame's slot is free. The last
@@ -246,6 +278,8 @@ func (w *Writer) Publish(n int, meta []byte) error {
 		w.marks[w.slots.index(w.next)] = w.stream.Mark()
 	}
 	w.next++
+	w.totals.Sent++
+	w.totals.SentBytes += n
 	w.acquired, w.signalledEarly = false, false
 	return nil
 }

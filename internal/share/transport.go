@@ -46,6 +46,8 @@ func TransportOf(root *gpu.Alloc) (Transport, error) {
 			return via, nil
 		}
 		return "", errs.Invalid("the virtual memory is not shareable; allocate it with a Sharing other than memory.ShareNone")
+	case *vmm.Reservation:
+		return "", errs.Invalid("a reservation's buffer cannot be shared, since its memory changes; share the buffer that was mapped there")
 	case legacy.Imported:
 		return ViaLegacy, nil
 	case mem.Foreign:
@@ -61,9 +63,9 @@ func TransportOf(root *gpu.Alloc) (Transport, error) {
 		}
 	}
 	if root.Traits()&gpu.Host != 0 {
-		return "", errs.Invalid("this host memory cannot be shared; allocate from memory.NewPinnedPool with the option Shareable")
+		return "", errs.Invalid("this host memory cannot be shared; allocate from memory.NewArena on the host, or memory.NewPinnedPool with the option Shareable")
 	}
-	return "", errs.Invalid("graph memory, managed memory and module variables cannot be shared; copy to a buffer of memory.NewPool with the option Shareable, memory.NewVirtual or memory.Plain")
+	return "", errs.Invalid("graph memory, managed memory and module variables cannot be shared; copy to a buffer of memory.NewArena, memory.NewPool with the option Shareable, memory.NewVirtual or memory.Plain")
 }
 
 // foreignTransport asks the driver what a wrapped pointer is.
@@ -84,8 +86,12 @@ func foreignTransport(root *gpu.Alloc) (Transport, error) {
 	return "", errs.Hint(err, "wrapped virtual memory can be shared too, if cuMemCreate was given a handle type")
 }
 
-// ErrForwarded is the error for passing on a buffer that a connection lent.
-func ErrForwarded() error {
+// ErrForwarded is the error for sending a buffer that is another process's.
+func ErrForwarded(traits gpu.Traits) error {
+	if traits&gpu.Leased == 0 {
+		return errs.Invalid("an imported buffer cannot be sent, because the driver exports only a process's own memory; " +
+			"forward the descriptor that it came from, in Outgoing.Descriptors, or copy it to a buffer of your own")
+	}
 	return errs.Invalid("a received buffer cannot be passed on, because its lease would end with this process; copy it to a buffer of your own, or have its owner send it")
 }
 

@@ -86,3 +86,14 @@ func MayBeUnmapped(uid int) bool {
 	mapping, _ := os.ReadFile("/proc/self/uid_map") // with none, nothing is known to be mapped
 	return strings.TrimSpace(string(overflow)) == strconv.Itoa(uid) && !slices.Equal(strings.Fields(string(mapping)), []string{"0", "0", "4294967295"})
 }
+
+// ProcessOf returns the process that a pidfd names, and its user. They are 0 and -1 if /proc does not show it.
+func ProcessOf(pidfd int) (pid, uid int) {
+	info, _ := os.ReadFile(fmt.Sprint("/proc/self/fdinfo/", pidfd))
+	_, rest, _ := strings.Cut(string(info), "\nPid:")
+	var owner unix.Stat_t
+	if _, err := fmt.Sscan(rest, &pid); err != nil || unix.Stat(fmt.Sprint("/proc/", pid), &owner) != nil {
+		return 0, -1
+	}
+	return pid, int(owner.Uid)
+}

@@ -16,11 +16,12 @@ type chunk struct {
 	refs   atomic.Int32
 	handle bindings.MemGenericAllocationHandle
 	size   int
-	access []bindings.MemAccessDesc // the same wherever it is mapped
+	access atomic.Pointer[[]bindings.MemAccessDesc] // what a new mapping of it grants
 }
 
 func newChunk(handle bindings.MemGenericAllocationHandle, size int, access []bindings.MemAccessDesc) *chunk {
-	c := &chunk{handle: handle, size: size, access: access}
+	c := &chunk{handle: handle, size: size}
+	c.access.Store(&access)
 	c.refs.Store(1)
 	return c
 }
@@ -35,7 +36,7 @@ func releaseChunks(d *gpu.Device, chunks ...*chunk) (err error) {
 }
 
 func (c *chunk) accessAt(location bindings.MemLocation) bindings.MemAccessFlags {
-	for _, desc := range c.access {
+	for _, desc := range *c.access.Load() {
 		if desc.Location == location {
 			return desc.Flags
 		}
@@ -70,8 +71,16 @@ func reserveLocked(d *gpu.Device, size, alignment int, hint bindings.DevicePtr) 
 
 // fill maps chunks over the whole segment. If that fails, it releases the segment.
 func (s *segment) fill(d *gpu.Device, chunks []*chunk) error {
+	if err := s.mapChunks(d, chunks); err != nil {
+		return errors.Join(err, s.release(d))
+	}
+	return nil
+}
+
+// mapChunks maps from the segment's start. If it fails, unmap must follow.
+func (s *segment) mapChunks(d *gpu.Device, chunks []*chunk) error {
 	fail := func(op string, i int, err error) error {
-		return errors.Join(d.Wrap(fmt.Sprintf("%s chunk %d of %d (%d bytes)", op, i+1, len(chunks), chunks[i].size), err), s.release(d))
+		return d.Wrap(fmt.Sprintf("%s chunk %d of %d (%d bytes)", op, i+1, len(chunks), chunks[i].size), err)
 	}
 	at := s.base
 	for i, c := range chunks {
@@ -85,10 +94,10 @@ func (s *segment) fill(d *gpu.Device, chunks []*chunk) error {
 	at = s.base
 	for i := 0; i < len(chunks); {
 		first, run := i, 0
-		for ; i < len(chunks) && slices.Equal(chunks[i].access, chunks[first].access); i++ {
+		for ; i < len(chunks) && slices.Equal(*chunks[i].access.Load(), *chunks[first].access.Load()); i++ {
 			run += chunks[i].size
 		}
-		if access := chunks[first].access; len(access) > 0 { // the driver refuses an empty list
+		if access := *chunks[first].access.Load(); len(access) > 0 { // the driver refuses an empty list
 			if err := RetryStaleMapping(func() error { return d.Driver().MemSetAccess(at, uint64(run), access) }); err != nil {
 				return fail("grant access to", first, err)
 			}
@@ -98,24 +107,31 @@ func (s *segment) fill(d *gpu.Device, chunks []*chunk) error {
 	return nil
 }
 
-func (s *segment) release(d *gpu.Device) (err error) {
+func (s *segment) release(d *gpu.Device) error {
 	if s.refs.Add(-1) > 0 {
 		return nil
 	}
+	return errors.Join(s.unmap(d), d.Cleanup("free addresses", func() error { return d.Driver().MemAddressFree(s.base, uint64(s.size)) }))
+}
+
+func (s *segment) unmap(d *gpu.Device) (err error) {
 	at := s.base
 	for _, c := range s.chunks {
 		err = errors.Join(err, d.Cleanup("unmap virtual memory", func() error { return d.Driver().MemUnmap(at, uint64(c.size)) }))
 		at += bindings.DevicePtr(c.size)
 	}
 	err = errors.Join(err, releaseChunks(d, s.chunks...))
-	return errors.Join(err, d.Cleanup("free addresses", func() error { return d.Driver().MemAddressFree(s.base, uint64(s.size)) }))
+	s.chunks = nil
+	return err
 }
 
-// Mapping is the Backing of virtual memory: adjacent segments. It never changes.
+// Mapping is the Backing of virtual memory: adjacent segments, which never change.
 type Mapping struct {
 	owner    *Virtual                         // nil for an import
 	cameBy   bindings.MemAllocationHandleType // of an import
+	location bindings.MemLocation
 	segments []*segment
+	freed    func() // see OnFree
 }
 
 func (m *Mapping) chunks() (chunks []*chunk) {
@@ -128,7 +144,7 @@ func (m *Mapping) chunks() (chunks []*chunk) {
 // record takes over the mapping's references to its segments.
 func (m *Mapping) record(d *gpu.Device, location bindings.MemLocation, traits gpu.Traits, first *gpu.Stream) *gpu.Alloc {
 	var base bindings.DevicePtr
-	if len(m.segments) > 0 {
+	if m.location = location; len(m.segments) > 0 {
 		base = m.segments[0].base
 	}
 	size, least := 0, bindings.MemAccessFlagsProtReadWrite
@@ -153,8 +169,37 @@ func (m *Mapping) Free(a *gpu.Alloc) error {
 		for _, s := range m.segments {
 			err = errors.Join(err, s.release(a.Device()))
 		}
+		if m.freed != nil {
+			m.freed()
+		}
 		return err
 	})
+}
+
+// OnFree has freed called once the memory of b, a new buffer of a Virtual, is back with the driver.
+func OnFree(b *gpu.Buffer, freed func()) { b.Alloc().Backing().(*Mapping).freed = freed }
+
+// SetAccess changes what some devices may do with all of the mapping. Calls on one mapping must not overlap.
+func (m *Mapping) SetAccess(d *gpu.Device, changes []bindings.MemAccessDesc) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	for _, s := range m.segments {
+		if err := RetryStaleMapping(func() error { return d.Driver().MemSetAccess(s.base, uint64(s.size), changes) }); err != nil {
+			return d.Wrap("change the access to virtual memory", err)
+		}
+		for _, c := range s.chunks {
+			c.access.Store(new(changed(*c.access.Load(), changes)))
+		}
+	}
+	return nil
+}
+
+func changed(access, changes []bindings.MemAccessDesc) []bindings.MemAccessDesc {
+	kept := slices.DeleteFunc(slices.Clone(access), func(old bindings.MemAccessDesc) bool {
+		return slices.ContainsFunc(changes, func(change bindings.MemAccessDesc) bool { return change.Location == old.Location })
+	})
+	return slices.DeleteFunc(append(kept, changes...), func(a bindings.MemAccessDesc) bool { return a.Flags == bindings.MemAccessFlagsProtNone })
 }
 
 // Reaches implements gpu.PeerBacking.

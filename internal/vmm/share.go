@@ -119,6 +119,7 @@ type ImportOptions struct {
 	Fallback *gpu.Device // the device for host memory whose exporter's is hidden
 	Peers    []*gpu.Device
 	ReadOnly bool
+	Hint     bindings.DevicePtr
 }
 
 // ImportFDs maps every chunk of a layout that adds up. The fds stay the caller's.
@@ -140,6 +141,9 @@ func ImportFabric(handles [][64]byte, layout Layout, opts ImportOptions) (*gpu.A
 
 // importChunks is the one import loop.
 func importChunks(n int, layout Layout, opts ImportOptions, kind bindings.MemAllocationHandleType, shared func(int) uintptr, why string) (a *gpu.Alloc, err error) {
+	if err := checkHint(opts.Hint, 0); err != nil {
+		return nil, err
+	}
 	d, hidden, err := importingDevice(layout, opts)
 	if err != nil {
 		return nil, err
@@ -255,9 +259,9 @@ func mapImported(d *gpu.Device, m *Mapping, chunks []*chunk, total int, location
 	}
 	if total > 0 {
 		for _, c := range chunks {
-			c.access = access
+			c.access.Store(&access)
 		}
-		s, err := reserve(d, total, 0, 0)
+		s, err := reserve(d, total, 0, opts.Hint)
 		if err != nil {
 			return nil, err
 		}

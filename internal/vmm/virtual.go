@@ -35,18 +35,39 @@ type VirtualConfig struct {
 
 // NewVirtual checks the options that need the driver's answer.
 func NewVirtual(d *gpu.Device, cfg VirtualConfig) (*Virtual, error) {
-	if a := cfg.Alignment; a < 0 || a > gpu.MaxSize || a&(a-1) != 0 {
-		return nil, errs.Invalid("alignment %d is not a power of two", a)
+	if err := checkAlignment(cfg.Alignment); err != nil {
+		return nil, err
 	}
 	granularity, err := d.Driver().MemGetAllocationGranularity(cfg.Prop, cfg.Granularity)
 	if err != nil {
 		return nil, explainFabric(cfg.Prop, d.Wrap("read the granularity of virtual memory", err))
 	}
 	v := &Virtual{d, cfg.Prop, int(granularity), max(cfg.Alignment, int(granularity)), cfg.Hint, cfg.Access}
-	if unit := max(v.alignment, hintUnit); uint64(cfg.Hint)%uint64(unit) != 0 {
-		return nil, errs.Invalid("address hint %#x is not a multiple of %d", uint64(cfg.Hint), unit)
+	if err := checkHint(cfg.Hint, v.alignment); err != nil {
+		return nil, err
 	}
 	return v, nil
+}
+
+func checkAlignment(a int) error {
+	if a < 0 || a > gpu.MaxSize || a&(a-1) != 0 {
+		return errs.Invalid("alignment %d is not a power of two", a)
+	}
+	return nil
+}
+
+func checkHint(hint bindings.DevicePtr, alignment int) error {
+	if unit := max(alignment, hintUnit); uint64(hint)%uint64(unit) != 0 {
+		return errs.Invalid("address hint %#x is not a multiple of %d", uint64(hint), unit)
+	}
+	return nil
+}
+
+// WithAccess is the same resource, but for what some devices may do with its new memory.
+func (v *Virtual) WithAccess(changes []bindings.MemAccessDesc) *Virtual {
+	other := *v
+	other.access = changed(v.access, changes)
+	return &other
 }
 
 // Grants lists who may touch memory at a location: d, the CPU if it is host memory, and peers.

@@ -12,14 +12,31 @@ CPU, CUDA = 1, 2
 UINT = 1
 
 _FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_NAMES = {(6, 8): "bool", (10, 8): "float8_e4m3fn", (12, 8): "float8_e5m2"}
+_BYTE_TYPES = {
+    6: "bool",
+    7: "float8_e3m4",
+    8: "float8_e4m3",
+    9: "float8_e4m3b11fnuz",
+    10: "float8_e4m3fn",
+    11: "float8_e4m3fnuz",
+    12: "float8_e5m2",
+    13: "float8_e5m2fnuz",
+    14: "float8_e8m0fnu",
+    15: "float6_e2m3fn",
+    16: "float6_e3m2fn",
+    17: "float4_e2m1fn_x2",
+}
+# On the wire an element is whole bytes. DLPack has these as (bits, lanes).
+_NARROW_TYPES = {15: (6, 1), 16: (6, 1), 17: (4, 2)}
+_PADDED = 1 << 2  # the flag which says that a value of fewer bits takes a whole byte
 _LETTERS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _CARRIERS = {8: "u1", 16: "u2", 32: "u4", 64: "u8", 128: "c16"}
 
 
 def type_name(tensor: Tensor) -> str:
-    family = _FAMILIES.get(tensor.code, f"dlpack{tensor.code}_")
-    return _NAMES.get((tensor.code, tensor.bits), f"{family}{tensor.bits}")
+    if tensor.bits == 8 and tensor.code in _BYTE_TYPES:
+        return _BYTE_TYPES[tensor.code]
+    return _FAMILIES.get(tensor.code, f"dlpack{tensor.code}_") + str(tensor.bits)
 
 
 def typestr(tensor: Tensor) -> str | None:
@@ -57,7 +74,15 @@ class _DLTensor(ctypes.Structure):
     )
 
 
-_VERSIONED_HEADER = 32  # the version, context, deleter and flags before the DLTensor
+class _VersionedHeader(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("context", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+    )
+
 
 # Private prototypes: other packages set their own types on ctypes.pythonapi's.
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
@@ -72,7 +97,7 @@ def _inside(capsule: object) -> _DLTensor:
     name = _capsule_name(capsule)
     if name not in (b"dltensor", b"dltensor_versioned"):
         raise TypeError(f"__dlpack__ returned a capsule named {name!r}")
-    skip = _VERSIONED_HEADER if name == b"dltensor_versioned" else 0
+    skip = ctypes.sizeof(_VersionedHeader) if name == b"dltensor_versioned" else 0
     return _DLTensor.from_address(_capsule_pointer(capsule, name) + skip)
 
 
@@ -81,7 +106,8 @@ def read(capsule: object) -> tuple[int, Tensor]:
     t = _inside(capsule)
     shape = tuple(t.shape[i] for i in range(t.ndim))
     strides = tuple(t.strides[i] for i in range(t.ndim)) if t.strides else packed_strides(shape)
-    return t.data + t.byte_offset, Tensor(t.code, t.bits if t.lanes == 1 else 0, shape, strides)
+    whole = t.lanes == 1 or (t.bits, t.lanes) == _NARROW_TYPES.get(t.code)
+    return t.data + t.byte_offset, Tensor(t.code, t.bits * t.lanes if whole else 0, shape, strides)
 
 
 @dataclass
@@ -119,4 +145,11 @@ def write(
     inside = _inside(capsule)
     inside.data, inside.byte_offset, inside.code = ptr, 0, tensor.code
     inside.device_type, inside.device_id = device
+    if tensor.bits == 8 and tensor.code in _NARROW_TYPES:
+        inside.bits, inside.lanes = _NARROW_TYPES[tensor.code]
+        if inside.bits * inside.lanes < 8:
+            if not versioned:
+                raise BufferError(f"{type_name(tensor)} needs a consumer of DLPack 1.1")
+            header = _VersionedHeader.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
+            header.minor, header.flags = max(header.minor, 1), header.flags | _PADDED
     return capsule

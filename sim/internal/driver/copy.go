@@ -18,6 +18,7 @@ const stagingLimit = 1 << 20
 type side struct {
 	addr, pitch uint64
 	known       bool // the call says that it is device memory
+	inContext   bool // the call names its context, so the stream's device needs no access
 }
 
 func unified(ptr cu.DevicePtr) side { return side{addr: uint64(ptr)} }
@@ -42,6 +43,8 @@ func (d *Driver) bindSide(s *stream, t transfer, at side, want cu.MemAccessFlags
 		switch r.kind {
 		case mapping:
 			valid(r.host >= want || slices.Max(r.rights[:]) >= want)
+		case pooled, poolImport: // as cuda.core's tests have it on two GPUs
+			valid(at.inContext || r.device == nil || r.access(s.ctx.device) >= want)
 		case registered:
 			valid(r.access(s.ctx.device) >= want)
 		}
@@ -118,7 +121,7 @@ func (c call) memcpyDtoDAsync(to, from cu.DevicePtr, n uint64, h cu.Stream) {
 func (c call) memcpyPeerAsync(to cu.DevicePtr, toCtx cu.Context, from cu.DevicePtr, fromCtx cu.Context, n uint64, h cu.Stream) {
 	c.active(toCtx)
 	c.active(fromCtx)
-	c.memcpyDtoDAsync(to, from, n, h)
+	c.transfer(transfer{side{addr: uint64(to), known: true, inContext: true}, side{addr: uint64(from), known: true, inContext: true}, n, 1}, h, true)
 }
 
 func (c call) memcpy(to, from cu.DevicePtr, n uint64) {
@@ -146,7 +149,7 @@ func pitched(p *cu.Memcpy2D) transfer {
 		if kind == cu.MemoryTypeHost {
 			ptr = cu.DevicePtr(host)
 		}
-		return side{uint64(ptr) + y*pitch + x, pitch, kind == cu.MemoryTypeDevice}
+		return side{addr: uint64(ptr) + y*pitch + x, pitch: pitch, known: kind == cu.MemoryTypeDevice}
 	}
 	t.to = at(p.DstMemoryType, p.DstHost, p.DstDevice, p.DstXInBytes, p.DstY, p.DstPitch)
 	t.from = at(p.SrcMemoryType, p.SrcHost, p.SrcDevice, p.SrcXInBytes, p.SrcY, p.SrcPitch)
