@@ -23,6 +23,7 @@ type answer struct {
 	Error   string `json:"error,omitempty"`
 	Version string `json:"version,omitempty"`
 	NS      int64  `json:"ns,omitempty"`
+	Bytes   int    `json:"bytes,omitempty"`
 	Mallocs uint64 `json:"mallocs,omitempty"`
 }
 

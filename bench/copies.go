@@ -33,7 +33,22 @@ func copyRow(size int, upload bool) func(*trial) {
 			}
 			return time.Since(start)
 		}}, {who: plainC, run: func(n int) time.Duration { return must(t.c.Copy(buffer.Ptr(), host, upload, n)) }}}
-		t.compare(rounds, n, sides...)
+		timed := sides
+		if large {
+			from, to := own(t, must(memory.Pinned().Alloc(t.s, size))), buffer
+			if copy(must(memory.Slice[byte](from)), want); !upload {
+				from, to = to, from
+			}
+			timed = append(timed, side{who: fromPinned, run: func(n int) time.Duration {
+				start := time.Now()
+				for range n {
+					check(memory.Copy(t.s, to, from))
+					t.sync()
+				}
+				return time.Since(start)
+			}})
+		}
+		t.compare(rounds, n, timed...)
 
 		for _, s := range sides {
 			if upload {

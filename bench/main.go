@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"runtime/pprof"
 	"slices"
 	"time"
 
@@ -19,6 +20,7 @@ type options struct {
 	json      bool
 	out       string
 	rows      string
+	profile   string
 	quick     bool
 	simulated bool
 	python    string
@@ -41,6 +43,7 @@ func command(args []string, stdout, stderr io.Writer) int {
 	flags.BoolVar(&opts.json, "json", false, "print only the rows, as a JSON array")
 	flags.StringVar(&opts.out, "out", "", "also write the JSON to this `file`")
 	flags.StringVar(&opts.rows, "rows", "", "run the rows whose names match this `regexp`")
+	flags.StringVar(&opts.profile, "cpuprofile", "", "write a CPU profile of the first process to this `file`")
 	flags.BoolVar(&opts.quick, "quick", false, "do little work: a smoke test, whose figures mean nothing")
 	flags.BoolVar(&opts.simulated, "sim", false, "run on the simulator; implies -quick and no Python")
 	flags.StringVar(&opts.python, "python", "python3", "the `interpreter` that has cuda.core and PyTorch; empty for none")
@@ -66,7 +69,7 @@ func command(args []string, stdout, stderr io.Writer) int {
 	if opts.json {
 		table = io.Discard
 	}
-	rows, err := run(opts, chosen, table)
+	rows, err := runProfiled(opts, chosen, table)
 	if err == nil {
 		err = write(opts, rows, stdout)
 	}
@@ -110,4 +113,19 @@ func write(opts options, rows []report.Row, stdout io.Writer) error {
 		err = errors.Join(err, os.WriteFile(opts.out, text, 0o666))
 	}
 	return err
+}
+
+func runProfiled(opts options, chosen []row, table io.Writer) (rows []report.Row, err error) {
+	if opts.profile != "" {
+		file, failed := os.Create(opts.profile)
+		if failed != nil {
+			return nil, failed
+		}
+		defer func() { err = errors.Join(err, file.Close()) }()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return nil, err
+		}
+		defer pprof.StopCPUProfile()
+	}
+	return run(opts, chosen, table)
 }

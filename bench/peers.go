@@ -34,6 +34,8 @@ type peerWork struct {
 	Work string `json:"work"`
 	Size int    `json:"size"`
 	N    int    `json:"n"`
+	// Sizes, if there are any, are the work's one argument.
+	Sizes []int `json:"sizes,omitempty"`
 }
 
 func startPeers(python string) *peers {

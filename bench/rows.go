@@ -23,6 +23,7 @@ const (
 // Sides that show where cugo's time goes.
 const (
 	bareCalls  = "bindings"    // the same driver calls, one cgo call each, and nothing else
+	fromPinned = "pinned"      // the same copy with pinned memory in place of the slice
 	exportOnly = "export only" // a send's work in the first process's driver
 )
 
@@ -34,9 +35,11 @@ type row struct {
 	checks     []report.Check
 }
 
-func timesC(limit float64) report.Check {
-	return report.Check{Kind: report.AtMost, Who: cugo, Against: plainC, Limit: limit}
+func atMost(limit float64, who string) report.Check {
+	return report.Check{Kind: report.AtMost, Who: cugo, Against: who, Limit: limit}
 }
+
+func timesC(limit float64) report.Check { return atMost(limit, plainC) }
 
 func fasterThan(who string, limit float64) report.Check {
 	return report.Check{Kind: report.Faster, Who: cugo, Against: who, Limit: limit}
@@ -64,18 +67,21 @@ func allRows() (rows []row) {
 	add("record", "record an event", true, recordRow, timesC(1.4), allocs(0))
 	add("allocate-pool", "allocate and free 1 MiB of a pool", true, allocateRow(false), timesC(1.5), allocs(1))
 	add("allocate-cache", "the same through a Cache", true, allocateRow(true), fasterThan(plainC, 4))
+	add("allocate-arena", "free one of 10,000 buffers of mixed sizes in an Arena, and allocate another", false, allocateArenaRow,
+		fasterThan(plainC, 4), atMost(1.3, fewLive))
 	add("launch-parallel", "launch from 8 goroutines, or threads, on 8 streams", false, parallelRow, timesC(1.15))
 	add("launch-wait", "launch, and wait with a cancellable context", true, launchRow(true), timesC(1.2))
-	add("upload-256MiB", "copy a Go slice to the device", true, copyRow(256*mib, true), fasterThan(plainC, 4))
-	add("download-256MiB", "copy from the device to a Go slice", true, copyRow(256*mib, false), fasterThan(plainC, 3))
+	add("upload-256MiB", "copy a Go slice to the device", true, copyRow(256*mib, true), fasterThan(plainC, 4), atMost(1.4, fromPinned))
+	add("download-256MiB", "copy from the device to a Go slice", true, copyRow(256*mib, false), fasterThan(plainC, 3), atMost(1.4, fromPinned))
 	for _, size := range []int{4 * kib, 64 * kib, mib} {
 		add("upload-"+sizeName(size), "copy a Go slice to the device, and wait", false, copyRow(size, true), timesC(1))
 		add("download-"+sizeName(size), "copy from the device to a Go slice", false, copyRow(size, false), timesC(1))
 	}
+	add("send-arena", "allocate a new size from an Arena, send, receiver closes, sender learns of it and frees", true, sendArenaRow,
+		fasterThan(cudaCore, 12), fasterThan(pyTorch, 20))
 	for _, size := range []int{mib, gib} {
-		targets := []report.Check{fasterThan(cudaCore, 5), fasterThan(pyTorch, 10)}
-		add("send-pool-"+sizeName(size), "allocate, send, receiver imports and closes, sender learns of it and frees", true, sendRow(size, false), targets...)
-		add("send-cache-"+sizeName(size), "the same through a Cache", true, sendRow(size, true), targets...)
+		add("send-pool-"+sizeName(size), "allocate, send, receiver imports and closes, sender learns of it and frees", true, sendRow(size, false), timesC(1.5))
+		add("send-cache-"+sizeName(size), "the same through a Cache", true, sendRow(size, true), fasterThan(cudaCore, 5), fasterThan(pyTorch, 10))
 	}
 	for _, slots := range []int{1, 16, 64} {
 		add(fmt.Sprint("ring-", slots), fmt.Sprintf("a frame through a %d-slot Ring, with a kernel on each side", slots), false, ringRow(slots), timesC(1.10), allocs(0))
@@ -85,6 +91,9 @@ func allRows() (rows []row) {
 	add("flat-buffers", "allocate buffers, then free them all", false, flatBuffersRow, flat)
 	add("flat-leases", "send buffers, which the receiver holds and then closes", false, flatLeasesRow, flat)
 	add("flat-imports", "import pool buffers, then close them all", false, flatImportsRow, flat)
+	for _, name := range []string{"small", "mixed", "growing"} {
+		add("reserved-"+name, "an Arena's peak of reserved bytes, over the peak of live ones", true, reservedRow(name), atMost(1, pyTorch))
+	}
 	add("idle", "the process's CPU time in an idle second", false, idleRow,
 		report.Check{Kind: report.Excess, Who: withConns, Against: withoutConns, Limit: 1e6})
 	return rows

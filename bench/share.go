@@ -31,9 +31,20 @@ func (t *trial) awaitFreed() {
 	check(t.dev.Sync(t.ctx))
 }
 
+// lend takes a new buffer to the receiver and back. It fills it with mark, unless that is zero.
+func (t *trial) lend(from memory.Resource, size int, mark uint32) {
+	b := must(from.Alloc(t.s, size))
+	if mark != 0 {
+		check(memory.Fill(t.s, b, mark))
+	}
+	check(t.partner.conn.Send(t.ctx, t.s, b, nil))
+	check(t.partner.conn.WaitReturned(t.ctx, b))
+	check(b.Close())
+}
+
 func sendRow(size int, cached bool) func(*trial) {
 	return func(t *trial) {
-		conn, pool, poolOfC := t.partner.conn, t.pool(true), t.startReceiver()
+		pool, poolOfC := t.pool(true), t.startReceiver()
 		from := memory.Resource(pool)
 		if cached {
 			from = own(t, must(memory.NewCache(pool, 2*gib)))
@@ -43,13 +54,7 @@ func sendRow(size int, cached bool) func(*trial) {
 			t.beside(request{Step: cugo, N: n, Mark: mark}, func() {
 				start := time.Now()
 				for range n {
-					b := must(from.Alloc(t.s, size))
-					if mark != 0 {
-						check(memory.Fill(t.s, b, mark))
-					}
-					check(conn.Send(t.ctx, t.s, b, nil))
-					check(conn.WaitReturned(t.ctx, b))
-					check(b.Close())
+					t.lend(from, size, mark)
 				}
 				if !cached {
 					t.awaitFreed() // the frees trail behind, and count too

@@ -47,6 +47,10 @@ def main(module: str) -> None:
                 sender = loaded.Sender(pipe)
                 pipe.recv()
                 answer = {"version": loaded.VERSION}
+            elif request["work"] == "peak_reserved":
+                answer = {"bytes": sender.peak_reserved(request["sizes"])}
+            elif "sizes" in request:
+                answer = {"ns": getattr(sender, request["work"])(request["sizes"])}
             else:
                 answer = {"ns": getattr(sender, request["work"])(request["size"], request["n"])}
         except Exception as error:

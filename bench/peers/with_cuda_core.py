@@ -91,13 +91,17 @@ class Sender(Side):
         return perf_counter_ns() - start
 
     def send(self, size: int, n: int) -> int:
+        """Sends n buffers of one size."""
+        return self.send_each([size] * n)
+
+    def send_each(self, sizes: list[int]) -> int:
         """Sends descriptors of a pool that has crossed already. The first is a check."""
         self.mark = self.mark % 255 + 1
-        self.pipe.send((n, self.mark))
-        self.lend(size, self.mark)
-        self.lend(size, 0)  # the check left the pool cold
+        self.pipe.send((len(sizes), self.mark))
+        self.lend(sizes[0], self.mark)
+        self.lend(sizes[0], 0)  # the check left the pool cold
         start = perf_counter_ns()
-        for _ in range(n):
+        for size in sizes:
             self.lend(size, 0)
         return perf_counter_ns() - start
 

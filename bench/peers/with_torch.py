@@ -69,6 +69,22 @@ class Sender(Side):
             empty(size, dtype=dtype, device=device)
         return perf_counter_ns() - start
 
+    def peak_reserved(self, steps: list[int]) -> int:
+        """Plays a trace from an empty cache. A step is a size, or -n to free the nth tensor."""
+        torch.cuda.ipc_collect()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_reserved()
+        tensors: list[Any] = []
+        for step in steps:
+            if step > 0:
+                tensors.append(torch.empty(step, dtype=torch.uint8, device=self.device))
+            else:
+                tensors[-1 - step] = None
+        peak = torch.cuda.max_memory_reserved() - before
+        torch.cuda.empty_cache()
+        return int(peak)
+
     def upload(self, size: int, n: int, upload: bool = True) -> int:
         """Copies from a pageable tensor."""
         if self.host is None or len(self.host) != size:
@@ -90,13 +106,17 @@ class Sender(Side):
         return self.upload(size, n, upload=False)
 
     def send(self, size: int, n: int) -> int:
+        """Sends n buffers of one size."""
+        return self.send_each([size] * n)
+
+    def send_each(self, sizes: list[int]) -> int:
         """Sends tensors through a pipe, which is quicker than a queue. The first is a check."""
         self.mark = self.mark % 255 + 1
-        self.pipe.send((n, self.mark))
-        self.lend(size, self.mark)
-        self.lend(size, 0)  # the check left the GPU with the receiver
+        self.pipe.send((len(sizes), self.mark))
+        self.lend(sizes[0], self.mark)
+        self.lend(sizes[0], 0)  # the check left the GPU with the receiver
         start = perf_counter_ns()
-        for _ in range(n):
+        for size in sizes:
             self.lend(size, 0)
         return perf_counter_ns() - start
 

@@ -11,13 +11,16 @@ import (
 var contenders = []string{"cugo", "C", "cuda.core", "PyTorch"}
 
 // isRace tells the rows that compare cugo with others from those that compare it with itself.
-func isRace(r *report.Row) bool { return r.Figure(contenders[0]) != nil }
+func isRace(r *report.Row) bool {
+	ours := r.Figure(contenders[0])
+	return ours != nil && !ours.Percent
+}
 
 func cell(f *report.Figure) string {
 	if f == nil {
 		return ""
 	}
-	return strings.ReplaceAll(report.Time(f.Median), " ", "\u00a0") + fmt.Sprintf(" ±%.0f%%", f.Spread())
+	return strings.ReplaceAll(f.Text(), " ", "\u00a0") + fmt.Sprintf(" ±%.0f%%", f.Spread())
 }
 
 func verdict(r *report.Row) string {

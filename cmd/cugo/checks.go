@@ -34,10 +34,10 @@ type check struct {
 var checks = []check{
 	{"driver", essential, tryDriver, "install an NVIDIA driver for CUDA 12.4 or later, and check that nvidia-smi works"},
 	{"kernel", essential, tryKernel, "check the GPU with nvidia-smi, and that the driver's libnvidia-ptxjitcompiler is on the library path"},
-	{string(viaPool), sharing, viaPool.try, "allocate what is to be shared from memory.NewVirtual or memory.Plain; WSL 2 cannot share pools"},
+	{string(viaPool), sharing, viaPool.try, "allocate what is to be shared from memory.NewArena or memory.Plain; WSL 2 cannot share pools"},
 	{string(viaVMM), sharing, viaVMM.try, "allocate what is to be shared from a shareable pool or memory.Plain"},
 	{string(viaFabric), sharing, viaFabric.try, "only sharing between machines needs it: there, run nvidia-imex and give this user a channel; memory.ShareAuto falls back to file descriptors"},
-	{string(viaLegacy), sharing, viaLegacy.try, "allocate what is to be shared from a shareable pool or memory.NewVirtual"},
+	{string(viaLegacy), sharing, viaLegacy.try, "allocate what is to be shared from memory.NewArena or a shareable pool"},
 	{"event", optional, tryEvent, "give both processes the same writable /dev/shm, or order work with Conn.Send, which needs no IPC event"},
 	{"nvrtc", optional, tryNVRTC, "only Device.Compile needs it: install NVRTC of the driver's major version, and set CUDA_HOME or CUGO_LIBNVRTC"},
 	{"fd-limit", host, tryFileLimit, raiseFileLimit},

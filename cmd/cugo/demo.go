@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"flag"
 	"fmt"
 	"strconv"
 	"time"
@@ -10,7 +12,7 @@ import (
 	"github.com/cugo/cugo/core/ipc"
 )
 
-const demoHelp = `Usage: cugo demo [FILE] [--driver auto|gpu|sim] [--via pool|vmm|fabric|legacy] [--size SIZE]
+const demoHelp = `Usage: cugo demo [FILE] [--driver auto|gpu|sim] [--via arena|pool|vmm|fabric|legacy] [--size SIZE]
 
 Uploads FILE to the GPU, runs a kernel on it, and sends the buffer to a second
 process, with no copy and without waiting for the GPU. That process runs its own
@@ -23,7 +25,8 @@ Flags:
   --driver auto   the GPU if there is one, else the simulator (default)
            gpu    the first GPU that CUDA_VISIBLE_DEVICES leaves
            sim    the simulator
-  --via pool      a shareable memory pool (default)
+  --via arena     an arena of virtual memory (default, or else pool)
+        pool      a shareable memory pool
         vmm       virtual memory, by file descriptor
         fabric    virtual memory, by fabric handle; needs NVLink and IMEX
         legacy    plain device memory, by cuIpcGetMemHandle
@@ -47,12 +50,14 @@ type demoOptions struct {
 	via    transport
 	file   string // empty for generated data
 	size   int    // of generated data
+
+	viaGiven bool
 }
 
 func parseDemo(args []string) (o demoOptions, err error) {
 	flags := newFlags()
 	d := choice(flags, "driver", driverAuto, driverGPU, driverSim)
-	via := choice(flags, "via", viaPool, viaVMM, viaFabric, viaLegacy)
+	via := choice(flags, "via", viaArena, viaPool, viaVMM, viaFabric, viaLegacy)
 	size, sized := "64MiB", false
 	flags.Func("size", "", func(text string) error { size, sized = text, true; return nil })
 	files, err := parseFlags(flags, args, 1)
@@ -60,6 +65,7 @@ func parseDemo(args []string) (o demoOptions, err error) {
 		return o, err
 	}
 	o.driver, o.via = *d, *via
+	flags.Visit(func(f *flag.Flag) { o.viaGiven = o.viaGiven || f.Name == "via" })
 	if len(files) == 1 {
 		_, notNumber := strconv.ParseFloat(size, 64)
 		switch {
@@ -115,6 +121,10 @@ func demo(ctx context.Context, args []string) error {
 	line("size", "%s, %s", formatSize(len(data)), source)
 
 	buf, err := o.via.allocate(w.s, len(data))
+	if errors.Is(err, core.ErrUnsupported) && !o.viaGiven {
+		o.via = viaPool
+		buf, err = o.via.allocate(w.s, len(data))
+	}
 	if err != nil {
 		return err
 	}
@@ -123,7 +133,11 @@ func demo(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	line("via", "%s", transportNames[via])
+	if o.via == viaArena {
+		line("via", "an arena of %s", transportNames[via])
+	} else {
+		line("via", "%s", transportNames[via])
+	}
 
 	watch := &stopwatch{time.Now(), func(step string, took time.Duration) {
 		line(step, "%8.2f ms  %s", took.Seconds()*1e3, stepNotes[step])

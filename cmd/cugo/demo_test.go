@@ -36,7 +36,7 @@ func (in *invocation) fails(cause string) {
 
 func TestDemoTransports(t *testing.T) {
 	t.Parallel()
-	for via, want := range map[string]string{"pool": "pool", "vmm": "file descriptor", "fabric": "fabric handle", "legacy": "legacy handle"} {
+	for via, want := range map[string]string{"arena": "arena .*descriptor", "pool": "pool", "vmm": "file descriptor", "fabric": "fabric handle", "legacy": "legacy handle"} {
 		for _, size := range []int{0, 70001} {
 			stdout := cugo(t, "demo", "--driver=sim", "--via", via, "--size", fmt.Sprint(size)).verifies(size)
 			require.Regexp(t, `(?m)^via .*`+want+`$`, stdout)
@@ -51,12 +51,12 @@ func TestDemoTransports(t *testing.T) {
 func TestDemoArguments(t *testing.T) {
 	t.Parallel()
 	for line, want := range map[string]demoOptions{
-		"":                              {driverAuto, viaPool, "", 64 << 20},
-		"--via vmm file --driver gpu":   {driverGPU, viaVMM, "file", 64 << 20},
-		"-via=legacy -- --driver":       {driverAuto, viaLegacy, "--driver", 64 << 20},
-		"--size 1.5 GB --driver sim":    {driverSim, viaPool, "", 1.5e9},
-		"GB":                            {driverAuto, viaPool, "GB", 64 << 20},
-		"- --via fabric --driver=auto ": {driverAuto, viaFabric, "-", 64 << 20},
+		"":                              {driverAuto, viaArena, "", 64 << 20, false},
+		"--via vmm file --driver gpu":   {driverGPU, viaVMM, "file", 64 << 20, true},
+		"-via=legacy -- --driver":       {driverAuto, viaLegacy, "--driver", 64 << 20, true},
+		"--size 1.5 GB --driver sim":    {driverSim, viaArena, "", 1.5e9, false},
+		"GB":                            {driverAuto, viaArena, "GB", 64 << 20, false},
+		"- --via fabric --driver=auto ": {driverAuto, viaFabric, "-", 64 << 20, true},
 	} {
 		got, err := parseDemo(strings.Fields(line))
 		require.NoError(t, err, line)
@@ -167,4 +167,11 @@ func TestDemoInterruptedOnSilentPipe(t *testing.T) {
 	require.NoError(t, in.cmd.Process.Signal(os.Interrupt))
 	_, stderr := in.exits(130)
 	require.Equal(t, "cugo demo: interrupted\n", stderr)
+}
+
+func TestDemoWithoutVirtualMemoryTakesAPool(t *testing.T) {
+	t.Parallel()
+	machine := sim.Config{Without: sim.VirtualMemory}
+	require.Regexp(t, `(?m)^via .*pool$`, cugo(t, "demo", "--driver=sim", "--size=1k").on(machine).verifies(1024))
+	cugo(t, "demo", "--driver=sim", "--size=1k", "--via=arena").on(machine).fails("virtual memory")
 }

@@ -13,6 +13,7 @@ import (
 type transport string
 
 const (
+	viaArena  transport = "arena"
 	viaPool   transport = "pool"
 	viaVMM    transport = "vmm"
 	viaFabric transport = "fabric"
@@ -33,6 +34,13 @@ const receiverRole = "receiver"
 func (t transport) allocate(s *core.Stream, size int) (*memory.Buffer, error) {
 	resource := memory.Plain()
 	switch t {
+	case viaArena:
+		arena, err := memory.NewArena(s.Device(), memory.ArenaOptions{})
+		if err != nil {
+			return nil, err
+		}
+		defer arena.Close() // its chunk lasts as long as its buffer
+		resource = arena
 	case viaPool:
 		// A cap spares the address space that the driver would reserve.
 		pool, err := memory.NewPool(s.Device(), memory.PoolOptions{Shareable: true, MaxSize: size + 64<<20})

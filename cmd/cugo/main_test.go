@@ -115,7 +115,7 @@ var mishaps = map[string]func(){
 			log.Fatal(err)
 		}
 	},
-	"import refused":    failing(isReceiver, "cuMemPoolImportPointer", bindings.ErrInvalidValue),
+	"import refused":    failing(isReceiver, "cuMemImportFromShareableHandle", bindings.ErrInvalidValue),
 	"exclusive device":  failing(isReceiver, "cuDevicePrimaryCtxRetain", bindings.ErrDeviceUnavailable),
 	"mismatched driver": failing(everywhere, "cuInit", bindings.ErrSystemDriverMismatch),
 	"no device":         failing(isParent, "cuInit", bindings.ErrNoDevice),
@@ -230,7 +230,7 @@ func TestWrongCommandLine(t *testing.T) {
 		"":                     "Usage:",
 		"dmeo":                 `unknown command "dmeo"`,
 		"help dmeo":            `unknown command "dmeo"`,
-		"demo --via carrier":   "use pool, vmm, fabric or legacy",
+		"demo --via carrier":   "use arena, pool, vmm, fabric or legacy",
 		"demo --driver cpu":    "use auto, gpu or sim",
 		"demo --driver":        "needs an argument",
 		"demo --sise 1m":       "not defined: -sise",

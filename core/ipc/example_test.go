@@ -23,9 +23,9 @@ func ExampleConn() {
 
 	s := must(dev.NewStream())
 	defer s.Close()
-	pool := must(memory.NewPool(dev, memory.PoolOptions{Shareable: true}))
-	defer pool.Close()
-	buf := must(memory.Make[float32](s, pool, 3))
+	arena := must(memory.NewArena(dev, memory.ArenaOptions{}))
+	defer arena.Close()
+	buf := must(memory.Make[float32](s, arena, 3))
 	defer buf.Close()
 	check(memory.Fill(s, buf, float32(1)), sender.Send(ctx, s, buf, []byte("frame 1")))
 
@@ -113,14 +113,14 @@ func ExampleRing() {
 
 	go func() { // the writer
 		s := must(dev.NewStream())
-		pool := must(memory.NewPool(dev, memory.PoolOptions{Shareable: true}))
-		ring := must(ipc.NewRing(s, pool, ipc.RingOptions{Slots: 2, SlotSize: 4}))
+		arena := must(memory.NewArena(dev, memory.ArenaOptions{}))
+		ring := must(ipc.NewRing(s, arena, ipc.RingOptions{Slots: 2, SlotSize: 4}))
 		check(ring.AddReader(ctx, conn))
 		for i := range uint8(3) {
 			slot := must(ring.Acquire(ctx))
 			check(memory.Fill(s, slot, i), ring.Publish(slot.Size(), nil))
 		}
-		check(ring.Close(), conn.Shutdown(ctx), pool.Close(), s.Close())
+		check(ring.Close(), conn.Shutdown(ctx), arena.Close(), s.Close())
 	}()
 
 	s := must(dev.NewStream())

@@ -29,7 +29,7 @@ var drawPTX []byte
 
 type service struct {
 	dev    *core.Device
-	pool   *memory.Pool
+	arena  *memory.Arena
 	draw   *core.Kernel
 	result []float32
 	next   uint32 // the first frame that no worker has got right
@@ -66,11 +66,11 @@ func run(ctx context.Context, socket string, simulated bool) (err error) {
 	if v.draw, err = module.Kernel("draw"); err != nil {
 		return err
 	}
-	v.pool, err = memory.NewPool(v.dev, memory.PoolOptions{Shareable: true, MaxSize: 256 << 20, Keep: memory.KeepAll})
+	v.arena, err = memory.NewArena(v.dev, memory.ArenaOptions{MaxSize: 256 << 20})
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, v.pool.Close()) }()
+	defer func() { err = errors.Join(err, v.arena.Close()) }()
 	listener, err := ipc.Listen(socket, ipc.ListenOptions{})
 	if err != nil {
 		return err
@@ -125,7 +125,7 @@ func (v *service) serve(ctx context.Context, conn *ipc.Conn) (err error) {
 }
 
 func (v *service) send(ctx context.Context, conn *ipc.Conn, s *core.Stream, number uint32) (err error) {
-	frame, err := memory.Make[float32](s, v.pool, side*side)
+	frame, err := memory.Make[float32](s, v.arena, side*side)
 	if err != nil {
 		return err
 	}
@@ -157,10 +157,10 @@ func (v *service) check(ctx context.Context, conn *ipc.Conn, s *core.Stream) (er
 }
 
 func (v *service) report(ctx context.Context) error {
-	if err := errors.Join(v.dev.Sync(ctx), v.pool.Trim(0)); err != nil {
+	if err := errors.Join(v.dev.Sync(ctx), v.arena.Trim(0)); err != nil {
 		return err
 	}
-	stats, err := v.pool.Stats()
+	stats, err := v.arena.Stats()
 	if err != nil {
 		return err
 	}

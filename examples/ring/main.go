@@ -40,9 +40,9 @@ func main() {
 }
 
 func write(ctx context.Context, s *core.Stream) {
-	pool := must(memory.NewPool(s.Device(), memory.PoolOptions{Shareable: true}))
-	defer pool.Close()
-	ring := must(ipc.NewRing(s, pool, ipc.RingOptions{Slots: 8, SlotSize: 4 * pixels}))
+	arena := must(memory.NewArena(s.Device(), memory.ArenaOptions{}))
+	defer arena.Close()
+	ring := must(ipc.NewRing(s, arena, ipc.RingOptions{Slots: 8, SlotSize: 4 * pixels}))
 
 	socket := fmt.Sprint("@ring-", os.Getpid()) // with @ it has no file; between containers, use a path
 	listener := must(ipc.Listen(socket, ipc.ListenOptions{}))

@@ -13,7 +13,7 @@ import (
 )
 
 // growthShare keeps chunks few: a new one is at least this fraction of all that the arena has.
-const growthShare = 32
+const growthShare = 64
 
 // makeRoom finds a block when no free one will do at a glance. It never makes s wait for another stream,
 // which could be waiting for a peer.
@@ -27,7 +27,7 @@ func (a *Arena) makeRoom(s *gpu.Stream, size int) (b *block, err error) {
 	try := func() bool {
 		a.collect(s, short)
 		if b, err = a.take(s, size, math.MaxInt); b == nil && err == nil {
-			b, err = a.grow(size, short)
+			b, err = a.grow(s, size, short)
 		}
 		return !errors.Is(err, errs.ErrOutOfMemory)
 	}
@@ -71,9 +71,10 @@ func (a *Arena) collect(s *gpu.Stream, follow bool) {
 	}
 }
 
-// grow adds a chunk, and uses its first size bytes. Chunks with no buffer are too small, so it gives up as
-// many bytes of them first. If memory is short, it takes no more than it needs.
-func (a *Arena) grow(size int, short bool) (*block, error) {
+// grow adds a chunk, and uses its first size bytes. It first gives up as many bytes of unused chunks that are
+// too small, but not those of other busy streams. If memory is short it gives up those too, and takes no more
+// than it needs.
+func (a *Arena) grow(s *gpu.Stream, size int, short bool) (*block, error) {
 	granularity := a.virtual.Granularity()
 	need := roundUp(size, granularity)
 	a.mu.Lock()
@@ -85,7 +86,7 @@ func (a *Arena) grow(size int, short bool) (*block, error) {
 		}
 	}
 	a.mu.Unlock()
-	if err := a.Trim(keep); err != nil {
+	if err := a.trim(keep, func(c *chunk) bool { return c.size < need && (short || c.servesAll(s)) }); err != nil {
 		return nil, err
 	}
 	a.mu.Lock()
@@ -126,9 +127,11 @@ func (a *Arena) errFull(size int) error {
 
 // Trim gives back chunks that have no buffer, largest first, until at most keep bytes are left. It does not
 // wait for their streams, nor for the receivers that have them mapped.
-func (a *Arena) Trim(keep int) (err error) {
+func (a *Arena) Trim(keep int) error { return a.trim(keep, func(*chunk) bool { return true }) }
+
+func (a *Arena) trim(keep int, may func(*chunk) bool) (err error) {
 	a.mu.Lock()
-	unused := slices.DeleteFunc(slices.Clone(a.heap.chunks), func(c *chunk) bool { return c.used > 0 })
+	unused := slices.DeleteFunc(slices.Clone(a.heap.chunks), func(c *chunk) bool { return c.used > 0 || !may(c) })
 	slices.SortFunc(unused, func(a, b *chunk) int { return cmp.Compare(b.size, a.size) })
 	streams := map[*chunk][]*gpu.Stream{}
 	for _, c := range unused {

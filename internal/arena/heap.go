@@ -15,6 +15,16 @@ type chunk struct {
 	used  int // how many of its blocks are
 }
 
+// servesAll reports whether s could be given every block of a chunk that has none in use.
+func (c *chunk) servesAll(s *gpu.Stream) bool {
+	for b := c.first; b != nil; b = b.right {
+		if b.shelf.stream != nil && b.shelf.stream != s {
+			return false
+		}
+	}
+	return true
+}
+
 // block is a range of a chunk. While it is used, it is the gpu.Backing of a buffer.
 type block struct {
 	chunk        *chunk

@@ -16,7 +16,7 @@ const (
 	// QueueDepth leaves a few entries for calls that race, and for work that other code queues.
 	QueueDepth = 1008
 	// checkpointEvery is how many entries go between two of the events by which progress is known.
-	checkpointEvery = 64
+	checkpointEvery = 128
 )
 
 // LaunchEntries is the room that a launch takes, since large parameters fill the queue sooner.

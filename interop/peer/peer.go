@@ -70,6 +70,18 @@ func (p *peer) allocate(kind string, size int) (*memory.Buffer, error) {
 	switch kind {
 	case "pool":
 		return p.pool.Alloc(p.idle, size)
+	case "arena":
+		arena, err := memory.NewArena(p.dev, memory.ArenaOptions{})
+		if err != nil {
+			return nil, err
+		}
+		defer arena.Close()
+		ahead, err := arena.Alloc(p.idle, 1000) // so that the buffer may be inside its chunk
+		if err != nil {
+			return nil, err
+		}
+		defer ahead.Close()
+		return arena.Alloc(p.idle, size)
 	case "legacy":
 		return memory.Plain().Alloc(p.idle, size)
 	case "pinned":

@@ -23,6 +23,7 @@ MIB = 1 << 20
         ("pool", Kind.POOL_BUFFER, False),
         ("pinned", Kind.POOL_BUFFER, True),
         ("legacy", Kind.LEGACY, False),
+        ("arena", Kind.FD, False),
         ("fd", Kind.FD, False),
         ("host", Kind.FD, True),
         pytest.param("fabric", Kind.FABRIC, False, marks=pytest.mark.simulator),
@@ -261,7 +262,7 @@ print(conn.recv(timeout=10).meta)
     assert out.endswith("b'still open'\n")
 
 
-@pytest.mark.parametrize("kind", ["pool", "pinned", "legacy", "fd", "host"])
+@pytest.mark.parametrize("kind", ["arena", "pool", "pinned", "legacy", "fd", "host"])
 def test_allocations_work_after_an_import_is_closed(go, stream, kind):
     """A mapping that the driver leaves behind fails whoever gets its addresses next."""
     with go.connect() as conn:

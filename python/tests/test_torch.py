@@ -39,6 +39,10 @@ def test_a_received_tensor_is_the_senders_memory(torch, go, conn, kind):
         ("float16", 2, 16),
         ("bfloat16", 4, 16),
         ("complex128", 5, 128),
+        ("float8_e4m3fn", 10, 8),
+        ("float8_e5m2fnuz", 13, 8),
+        ("float8_e8m0fnu", 14, 8),
+        ("float4_e2m1fn_x2", 17, 8),
     ],
 )
 def test_types_and_strides_cross_both_ways(torch, go, conn, name, code, bits):

@@ -31,7 +31,7 @@ func largest() int {
 }
 
 // ringKinds are the kinds of memory that the server has a ring of.
-var ringKinds = []string{"pool", "fd"}
+var ringKinds = []string{"pool", "arena"}
 
 // kindsOfMemory leaves out what the machine lacks.
 func kindsOfMemory(t *testing.T, e *h.Env) map[string]memory.Resource {
@@ -44,6 +44,11 @@ func kindsOfMemory(t *testing.T, e *h.Env) map[string]memory.Resource {
 	} {
 		if v, err := memory.NewVirtual(e.Dev, opts); !errors.Is(err, core.ErrUnsupported) {
 			kinds[name] = h.Must(v, err)(t)
+		}
+	}
+	for name, location := range map[string]memory.Location{"arena": {}, "host arena": memory.OnHost()} {
+		if arena, err := memory.NewArena(e.Dev, memory.ArenaOptions{Location: location}); !errors.Is(err, core.ErrUnsupported) {
+			kinds[name] = h.Own(arena, err)(t)
 		}
 	}
 	if h.DriverVersion(t) >= 12060 {

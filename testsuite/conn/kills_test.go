@@ -42,8 +42,9 @@ func (r *runner) dawdle() {
 func (r *runner) sender() error {
 	e := r.e
 	cache := h.Must(memory.NewCache(r.pool, h.MiB))(r.t)
-	defer func() { r.ok(cache.Close()) }()
-	from := append([]memory.Resource{r.pool, r.pool, cache, cache, cache}, r.resources...)
+	arena := h.Must(memory.NewArena(e.Dev, memory.ArenaOptions{}))(r.t)
+	defer func() { r.ok(errors.Join(cache.Close(), arena.Close())) }()
+	from := append([]memory.Resource{arena, arena, arena, r.pool, r.pool, cache, cache}, r.resources...)
 	r.ok(r.c.SetLimits(ipc.Limits{Leases: 1 + r.random.IntN(8)}))
 	for {
 		b, seed := h.Must(memory.Make[uint32](e.S, from[r.random.IntN(len(from))], 1+r.random.IntN(size/4)))(r.t), r.random.Uint32()
@@ -122,7 +123,10 @@ func (r *runner) receiver() error {
 // writer has a second reader in this process, which must get every frame whatever happens to the first.
 func (r *runner) writer() error {
 	e := r.e
-	ring := h.Must(ipc.NewRing(e.S, r.resources[r.random.IntN(3)], ipc.RingOptions{Slots: 1 + r.random.IntN(8), SlotSize: size}))(r.t)
+	arena := h.Must(memory.NewArena(e.Dev, memory.ArenaOptions{}))(r.t)
+	from := append([]memory.Resource{arena}, r.resources...)
+	ring := h.Must(ipc.NewRing(e.S, from[r.random.IntN(len(from))], ipc.RingOptions{Slots: 1 + r.random.IntN(8), SlotSize: size}))(r.t)
+	r.ok(arena.Close())
 	a, b := loop(r.t)
 	s := h.Must(e.Dev.NewStream())(r.t)
 	r.ok(ring.AddReader(e.Ctx, a))

@@ -67,7 +67,7 @@ func TestPromisesAboutWaiting(t *testing.T) {
 			e := begin(t)
 			s, other, pool := e.Stream(), e.Stream(), sharedPool(e)
 			var buffers []*memory.Buffer
-			for _, r := range []memory.Resource{pool, kinds["fd"](t, e), memory.Plain(), memory.Pinned(), memory.Managed(), h.Own(memory.NewCache(pool, h.MiB))(t)} {
+			for _, r := range []memory.Resource{pool, newArena(t, e, memory.ArenaOptions{}), kinds["fd"](t, e), memory.Plain(), memory.Pinned(), memory.Managed(), h.Own(memory.NewCache(pool, h.MiB))(t)} {
 				buffers = append(buffers, filled(t, e, s, r, 1))
 			}
 			lent, large := buffers[0], h.Own(pool.Alloc(s, 8*h.MiB))(t)

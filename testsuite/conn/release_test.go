@@ -5,6 +5,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
+	"github.com/cugo/cugo/core/ipc"
+	"github.com/cugo/cugo/core/memory"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
 
@@ -58,6 +62,23 @@ func TestExchangesWithTheRelease(t *testing.T) {
 		t.Run(name+" to it", func(t *testing.T) { me, p := meet(t, h.New(t), peer); exchange(me, p) })
 		t.Run(name+" from it", func(t *testing.T) { me, p := meet(t, h.New(t), peer); exchange(p, me) })
 	}
+}
+
+func TestTheReleaseReceivesFromAnArena(t *testing.T) {
+	peer := released(t)
+	e := begin(t)
+	me, p := meet(t, e, peer)
+	arena := newArena(t, e, memory.ArenaOptions{})
+	me.resources = []memory.Resource{arena, arena, arena}
+	for range 3 {
+		me.do("hold", "send")
+		p.do("receive")
+		me.do("open")
+		p.do("check", "close")
+	}
+	awaitStats(t, me.c, ipc.Stats{Exported: 1})
+	require.NoError(t, arena.Trim(0))
+	awaitReserved(t, arena, 0)
 }
 
 func TestLossOfTheRelease(t *testing.T) {

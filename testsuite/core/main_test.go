@@ -36,6 +36,11 @@ var resources = []struct {
 	{"default", false, func(t *testing.T, e *h.Env) memory.Resource { return h.Must(memory.Default(e.Dev))(t) }},
 	{"pool", false, func(_ *testing.T, e *h.Env) memory.Resource { return newPool(e) }},
 	{"shareable pool", false, func(_ *testing.T, e *h.Env) memory.Resource { return e.Pool(memory.PoolOptions{Shareable: true}) }},
+	{"arena", false, func(t *testing.T, e *h.Env) memory.Resource { return newArena(t, e, memory.ArenaOptions{}) }},
+	{"host arena", true, func(t *testing.T, e *h.Env) memory.Resource {
+		h.NeedHostPools(t)
+		return newArena(t, e, memory.ArenaOptions{Location: memory.OnHost()})
+	}},
 	{"plain", false, func(*testing.T, *h.Env) memory.Resource { return memory.Plain() }},
 	{"graph memory", false, func(t *testing.T, e *h.Env) memory.Resource { return h.Must(memory.NewGraphMemory(e.Dev))(t) }},
 	{"virtual", false, func(t *testing.T, e *h.Env) memory.Resource { return newVirtual(t, e, memory.VirtualOptions{}) }},

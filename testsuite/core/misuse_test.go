@@ -26,6 +26,7 @@ func subjects(t *testing.T, e *h.Env) []any {
 	return []any{
 		e.Dev, w.stream, w.event, w.k.Empty, w.k.Module, w.pool, w.cache, w.buffer, w.graph, w.exec,
 		newVirtual(t, e, memory.VirtualOptions{}), h.Must(memory.NewGraphMemory(e.Dev))(t),
+		newArena(t, e, memory.ArenaOptions{}), newReservation(t, e, 1),
 	}
 }
 
@@ -33,7 +34,7 @@ func subjects(t *testing.T, e *h.Env) []any {
 var functions = []any{
 	memory.Copy, memory.Fill[uint8], memory.Upload[byte], memory.Download[byte], memory.Slice[byte], memory.Make[byte],
 	memory.Default, memory.CurrentPool, memory.NewPool, memory.NewPinnedPool, memory.NewManagedPool, memory.NewVirtual,
-	memory.NewGraphMemory, memory.Wrap, memory.Global, memory.Prefetch, memory.Discard, memory.PlacementOf,
+	memory.NewArena, memory.NewGraphMemory, memory.Wrap, memory.Global, memory.Prefetch, memory.Discard, memory.PlacementOf,
 	memory.SetReadMostly, memory.SetPreferred, memory.SetAccessedBy,
 }
 

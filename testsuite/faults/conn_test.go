@@ -65,6 +65,7 @@ func (r *rig) received(m *ipc.Message, err error) error {
 
 var shareable = map[string]func(r *rig) memory.Resource{
 	"pool":   func(r *rig) memory.Resource { return r.pool() },
+	"arena":  func(r *rig) memory.Resource { return r.arena() },
 	"pinned": func(r *rig) memory.Resource { return r.pinnedPool() },
 	"fd":     func(r *rig) memory.Resource { return r.virtual(memory.ShareFD) },
 	"fabric": func(r *rig) memory.Resource { return r.virtual(memory.ShareFabric) },
@@ -87,6 +88,28 @@ func connScenarios() scenarios {
 		"ipc.Conn.Recv from another process": func(r *rig) operation {
 			c := r.dial()
 			return func() error { return r.received(c.Recv(r.Ctx, r.S)) }
+		},
+		"ipc.Conn.TrySend": func(r *rig) operation {
+			l := r.link()
+			b := r.unfinished(r.arena())
+			r.shadows = true
+			r.then(func() { r.expect(l.recv().Buffer) })
+			return func() error { return h.Err(l.sender.TrySend(r.S, b, nil)) }
+		},
+		"ipc.Conn.GrantAccess and a Recv": func(r *rig) operation {
+			l, s := r.link(), h.Own(r.Devs[1].NewStream())(r.t)
+			b := r.filled(r.arena())
+			l.lendAndReturn(b)
+			return func() error {
+				if err := errors.Join(l.receiver.GrantAccess(r.Devs[1]), l.sender.Send(r.Ctx, r.S, b, nil)); err != nil {
+					return err
+				}
+				m, err := l.receiver.Recv(r.Ctx, l.in)
+				if err == nil {
+					r.then(func() { r.Check(s, m.Buffer, seed, 0) })
+				}
+				return r.made(m, err)
+			}
 		},
 		"ipc.Conn.RecvWhole": func(r *rig) operation {
 			l := r.link()
@@ -136,8 +159,12 @@ func connScenarios() scenarios {
 		}
 		all["memory.Buffer.Close mapped in a peer, "+name] = func(r *rig) operation {
 			l := r.link()
-			b := r.unfinished(resource(r))
+			from := resource(r)
+			b := r.unfinished(from)
 			l.lendAndReturn(b)
+			if arena, ok := from.(*memory.Arena); ok { // or else it keeps the chunk
+				require.NoError(r.t, arena.Close())
+			}
 			return func() error {
 				defer h.Eventually(r.t, "the peer has unmapped it", func() bool { return l.sender.Stats().Exported == 0 })
 				return b.Close()

@@ -35,7 +35,7 @@ type operation = func() error
 type scenarios map[string]func(r *rig) operation
 
 var allScenarios = []scenarios{
-	deviceScenarios, kernelScenarios, resourceScenarios(), poolScenarios, virtualScenarios, bufferScenarios,
+	deviceScenarios, kernelScenarios, resourceScenarios(), poolScenarios, arenaScenarios, virtualScenarios, bufferScenarios,
 	copyScenarios(), descriptorScenarios(), connScenarios(), ringScenarios,
 }
 

@@ -159,6 +159,9 @@ func (q quiet) memory() {
 	q.each(b.Size, b.Ptr, b.Device, b.HostAccessible, b.Imported, b.ReadOnly, cache.Stats,
 		pool.Device, pool.Location, pool.Shareable, pool.Handle, v.Sharing, v.Granularity,
 		memory.OnHost, memory.OnHost().String, memory.ShareFD.String)
+	arena, reservation := q.arena(), q.reservation()
+	q.each(arena.Device, arena.Stats, arena.ResetPeaks, arena.Peers, reservation.Ptr, reservation.Size)
+	require.NoError(q.t, q.call(reservation.View, 0, 4)[0].(*memory.Buffer).Close())
 	q.call(memory.OnDevice, q.Dev)
 	q.call(memory.OnNode, 0)
 	q.as("memory.Slice", func() error { return h.Err(memory.Slice[uint32](b)) })
@@ -237,6 +240,9 @@ func (q quiet) connections() {
 	q.Sync()
 	q.call(l.sender.WaitReturned, q.Ctx, sent)
 	q.call(l.sender.SetLimits, ipc.Limits{})
+	q.call(l.sender.Peer, q.Ctx)
+	q.as("ipc.Conn.TrySendMessage", func() error { return h.Err(l.sender.TrySendMessage(nil, ipc.Outgoing{})) })
+	q.each(l.sender.Totals, ring.Totals, reader.Totals)
 	q.call(m.Wait, q.Ctx)
 	q.call(frame.Wait, q.Ctx)
 	q.each(l.sender.Stats, l.sender.Done, l.sender.Err, m.Err, frame.Err, ring.Readers, ring.SlowReaders, reader.Options)

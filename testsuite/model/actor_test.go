@@ -277,6 +277,8 @@ func (a *actor) trim() error {
 	switch {
 	case from.cache != nil:
 		return from.cache.Trim(0)
+	case from.arena != nil:
+		return lostRace(from.arena.Trim(0))
 	case from.pool != nil:
 		return lostRace(from.pool.Trim(0))
 	}

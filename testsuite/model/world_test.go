@@ -22,12 +22,13 @@ import (
 type source struct {
 	memory.Resource
 	pool    *memory.Pool // under it, if it has one
+	arena   *memory.Arena
 	cache   *memory.Cache
 	virtual *memory.Virtual
 	shared  bool
 }
 
-func (s *source) Close() error { return errors.Join(s.pool.Close(), s.cache.Close()) }
+func (s *source) Close() error { return errors.Join(s.pool.Close(), s.arena.Close(), s.cache.Close()) }
 
 func pooled(pool *memory.Pool, err error) (*source, error) {
 	return &source{Resource: pool, pool: pool, shared: pool.Shareable()}, err
@@ -36,6 +37,11 @@ func pooled(pool *memory.Pool, err error) (*source, error) {
 func virtual(dev *core.Device, sharing memory.Sharing) (*source, error) {
 	v, err := memory.NewVirtual(dev, memory.VirtualOptions{Sharing: sharing})
 	return &source{Resource: v, virtual: v, shared: true}, err
+}
+
+func arena(dev *core.Device, opts memory.ArenaOptions) (*source, error) {
+	a, err := memory.NewArena(dev, opts)
+	return &source{Resource: a, arena: a, shared: true}, err
 }
 
 func cached(s *source, err error) (*source, error) {
@@ -64,6 +70,13 @@ func plain(*core.Device) (*source, error) {
 // resources that the machine lacks are replaced by plain memory.
 var resources = [...]func(*core.Device) (*source, error){
 	devicePool,
+	func(dev *core.Device) (*source, error) { return arena(dev, memory.ArenaOptions{}) },
+	func(dev *core.Device) (*source, error) {
+		return arena(dev, memory.ArenaOptions{Location: memory.OnHost()})
+	},
+	func(dev *core.Device) (*source, error) {
+		return cached(arena(dev, memory.ArenaOptions{Sharing: memory.ShareAuto}))
+	},
 	func(dev *core.Device) (*source, error) { return cached(devicePool(dev)) },
 	func(dev *core.Device) (*source, error) { return virtual(dev, memory.ShareFD) },
 	plain,

@@ -89,6 +89,9 @@ const largest = 32 * h.GiB
 
 func TestLargestBuffers(t *testing.T) {
 	for name, resource := range map[string]func(*testing.T, *h.Env) memory.Resource{
+		"arena": func(t *testing.T, e *h.Env) memory.Resource {
+			return h.Own(memory.NewArena(e.Dev, memory.ArenaOptions{}))(t)
+		},
 		"legacy": func(*testing.T, *h.Env) memory.Resource { return memory.Plain() },
 		"fd":     func(t *testing.T, e *h.Env) memory.Resource { return virtual(t, e, memory.VirtualOptions{}) },
 		"fabric": func(t *testing.T, e *h.Env) memory.Resource {

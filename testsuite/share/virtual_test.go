@@ -2,6 +2,7 @@ package share
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -310,4 +311,21 @@ func failAtEveryChunk(t *testing.T, opts memory.VirtualOptions) {
 func TestFailureAtAnyChunkUndoesEverything(t *testing.T) {
 	h.NeedSim(t, "injected failures")
 	failAtEveryChunk(t, memory.VirtualOptions{})
+}
+
+func TestImportAtAnAddress(t *testing.T) {
+	e := begin(t)
+	const size = 64 * h.MiB
+	d := h.Own(ipc.ExportFD(filled(e, virtual(t, e, memory.VirtualOptions{}), size, 1)))(t)
+	r := h.Own(memory.NewReservation(e.Dev, size, memory.ReservationOptions{Alignment: size}))(t)
+	imported, view, address := h.Own(d.Import(ipc.ImportOptions{}))(t), h.Own(r.View(0, size))(t), r.Ptr()
+	require.NoError(t, errors.Join(r.Map(imported), imported.Close()))
+	e.Check(e.S, view, 1, 0)
+
+	refused(t, h.Err(d.Import(ipc.ImportOptions{AddressHint: address + 1})), core.ErrInvalid, "multiple")
+	closeAll(t, view, r)
+	e.Sync()
+	hinted := h.Own(d.Import(ipc.ImportOptions{AddressHint: address}))(t)
+	require.Equal(t, address, hinted.Ptr())
+	e.Check(e.S, hinted, 1, 0)
 }

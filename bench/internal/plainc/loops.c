@@ -108,6 +108,17 @@ outcome loop_allocate(u64 ctx, u64 stream, u64 pool, u64 size, u64 *held, int li
 	END;
 }
 
+outcome loop_replace(u64 ctx, u64 stream, u64 pool, u64 *held, const replacement *steps, int n) {
+	BEGIN;
+	for (int i = 0; i < n; i++) {
+		u64 *slot = &held[steps[i].slot];
+		if (*slot) CALL(cuMemFreeAsync, *slot, stream);
+		*slot = 0;
+		if (steps[i].size) CALL(cuMemAllocFromPoolAsync, slot, steps[i].size, pool, stream);
+	}
+	END;
+}
+
 outcome loop_copy(u64 ctx, u64 stream, u64 device, void *host, u64 size, int upload, int n) {
 	BEGIN;
 	for (int i = 0; i < n; i++) {

@@ -58,6 +58,12 @@ outcome loop_launch(u64 ctx, u64 stream, u64 kernel, u64 word, int wait, int n);
 outcome loop_threads(u64 ctx, const u64 *streams, u64 kernel, const u64 *words, int threads, int n);
 outcome loop_record(u64 ctx, u64 stream, u64 event, int n);
 outcome loop_allocate(u64 ctx, u64 stream, u64 pool, u64 size, u64 *held, int live, int n);
+// A replacement frees what a slot holds, and puts a new buffer there unless size is zero.
+typedef struct {
+	uint32_t slot, size;
+} replacement;
+
+outcome loop_replace(u64 ctx, u64 stream, u64 pool, u64 *held, const replacement *steps, int n);
 outcome loop_copy(u64 ctx, u64 stream, u64 device, void *host, u64 size, int upload, int n);
 outcome loop_map(u64 ctx, u64 stream, int ordinal, int fd, u64 size, uint32_t *first, int n);
 outcome loop_send(u64 ctx, u64 stream, u64 pool, u64 size, int socket, uint32_t mark, int n);

@@ -86,6 +86,14 @@ func (q Queue) Allocate(pool bindings.MemoryPool, size, live, n int) (time.Durat
 	return result(C.loop_allocate(q.ctx(), q.stream(), C.u64(pool), C.u64(size), &held[0], C.int(live), C.int(n)))
 }
 
+// Replacement frees what a slot holds, and puts a new buffer there unless Size is zero.
+type Replacement struct{ Slot, Size uint32 }
+
+// Replace takes steps on the addresses in held.
+func (q Queue) Replace(pool bindings.MemoryPool, held []uint64, steps []Replacement) (time.Duration, error) {
+	return result(C.loop_replace(q.ctx(), q.stream(), C.u64(pool), (*C.u64)(&held[0]), (*C.replacement)(unsafe.Pointer(&steps[0])), C.int(len(steps))))
+}
+
 // Copy has the driver copy to or from pageable memory, and waits.
 func (q Queue) Copy(device bindings.DevicePtr, host []byte, upload bool, n int) (time.Duration, error) {
 	return result(C.loop_copy(q.ctx(), q.stream(), C.u64(device), unsafe.Pointer(&host[0]), C.u64(len(host)), flag(upload), C.int(n)))

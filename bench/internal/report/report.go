@@ -29,6 +29,22 @@ type Figure struct {
 	High    float64  `json:"p75_ns"`
 	Samples int      `json:"samples"`
 	Allocs  *float64 `json:"heap_allocs,omitempty"` // for each operation; only cugo has them
+	Percent bool     `json:"percent,omitempty"`     // the numbers are percentages, and not times
+}
+
+// Text gives the median with its unit.
+func (f *Figure) Text() string {
+	if f.Percent {
+		return fmt.Sprintf("%.1f%%", f.Median)
+	}
+	return Time(f.Median)
+}
+
+// Percentages is Summarize for samples that are not times.
+func Percentages(who string, samples []float64) Figure {
+	f := Summarize(who, samples)
+	f.Percent = true
+	return f
 }
 
 // Summarize makes a figure of at least one sample.

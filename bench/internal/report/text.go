@@ -19,7 +19,7 @@ func (r *Row) Text() string {
 	}
 	fmt.Fprintf(&out, "%-6s %s: %s\n", verdict, r.Name, r.Work)
 	for _, f := range r.Figures {
-		fmt.Fprintf(&out, "         %-16s %9s ±%2.0f%%", f.Who, Time(f.Median), f.Spread())
+		fmt.Fprintf(&out, "         %-16s %9s ±%2.0f%%", f.Who, f.Text(), f.Spread())
 		if first := r.Figures[0]; f.Who != first.Who && first.Median > 0 {
 			fmt.Fprintf(&out, "  %.2fx", f.Median/first.Median)
 		}
