@@ -52,7 +52,7 @@ func allocateArenaRow(t *trial) {
 	}
 	live := t.scaled(10000, 100)
 	pool, held := t.pool(false), make([]uint64, live)
-	t.compare(21, live, fromArena(cugo, live), t.replacing(plainC, live, func(steps []plainc.Replacement) time.Duration {
+	t.compare(11, 5*live, fromArena(cugo, live), t.replacing(plainC, live, func(steps []plainc.Replacement) time.Duration {
 		return must(t.c.Replace(pool.Handle(), held, steps))
 	}), fromArena(fewLive, live/10))
 }

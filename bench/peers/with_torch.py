@@ -74,7 +74,7 @@ class Sender(Side):
         torch.cuda.ipc_collect()
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_reserved()
+        before = torch.cuda.memory_allocated()  # the rest of its segment serves the trace
         tensors: list[Any] = []
         for step in steps:
             if step > 0:

@@ -71,7 +71,10 @@ func (a *Arena) Alloc(s *gpu.Stream, size int) (*gpu.Buffer, error) {
 	if err := mem.CheckToAllocate(a.dev, s, size); err != nil {
 		return nil, err
 	}
-	need := roundUp(max(size, 1), unit)
+	if size > a.limit || int64(size) > mostUnits*unit {
+		return nil, a.errFull(size)
+	}
+	need := unitsOf(max(size, 1))
 	b, err := a.take(s, need, quickLook)
 	if b == nil && err == nil {
 		b, err = a.makeRoom(s, need)
@@ -79,11 +82,11 @@ func (a *Arena) Alloc(s *gpu.Stream, size int) (*gpu.Buffer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return b.chunk.Part(b.offset, size, b, s), nil
+	return b.chunk.Part(b.offset.bytes(), size, b, s), nil
 }
 
 // take returns nil if no free block will do.
-func (a *Arena) take(s *gpu.Stream, size, look int) (*block, error) {
+func (a *Arena) take(s *gpu.Stream, size units, look int) (*block, error) {
 	a.mu.Lock()
 	if a.closed {
 		a.mu.Unlock()
@@ -97,9 +100,9 @@ func (a *Arena) take(s *gpu.Stream, size, look int) (*block, error) {
 	return b, nil
 }
 
-func (a *Arena) use(b *block, size int) {
+func (a *Arena) use(b *block, size units) {
 	a.heap.use(b, size)
-	a.stats.Used += size
+	a.stats.Used += size.bytes()
 	a.stats.UsedPeak = max(a.stats.UsedPeak, a.stats.Used)
 }
 
@@ -108,14 +111,14 @@ func (b *block) Free(record *gpu.Alloc) error {
 	a := b.chunk.arena
 	// The CPU does not follow stream order, so it must not get memory that is in use.
 	if s := record.SoleStream(); s != nil && record.Traits()&gpu.Host == 0 {
-		return a.free(b, s, s.Mark())
+		return a.free(b, s, s.Mark().Number())
 	}
-	return record.WhenIdle(func() error { return a.free(b, nil, gpu.Mark{}) })
+	return record.WhenIdle(func() error { return a.free(b, nil, 0) })
 }
 
-func (a *Arena) free(b *block, s *gpu.Stream, mark gpu.Mark) error {
+func (a *Arena) free(b *block, s *gpu.Stream, mark uint64) error {
 	a.mu.Lock()
-	a.stats.Used -= b.size
+	a.stats.Used -= b.size.bytes()
 	c := b.chunk
 	a.heap.free(b, s, mark)
 	last := a.closed && c.used == 0

@@ -5,10 +5,19 @@ import "math/bits"
 // unit is the alignment of blocks, and what their sizes are a multiple of. The driver aligns as much.
 const unit = 256
 
+// units count sizes and offsets in a chunk, so that one has less than 1 TiB.
+type units uint32
+
+const mostUnits = 1<<32 - 1<<20
+
+func unitsOf(bytes int) units { return units((bytes + unit - 1) / unit) }
+
+func (n units) bytes() int { return int(n) * unit }
+
 const (
 	// Each power of two is divided into this many size classes.
-	classBits = 4
-	classes   = 48 << classBits
+	classBits = 5
+	classes   = 30 << classBits
 	// quickLook is how many blocks of a request's own class are tried, since some are too small.
 	quickLook = 8
 )
@@ -20,8 +29,8 @@ type freeList struct {
 	count  int
 }
 
-func classOf(size int) int {
-	n := uint(size / unit)
+func classOf(size units) int {
+	n := uint(size)
 	shift := max(bits.Len(n)-classBits-1, 0)
 	return shift<<classBits + int(n>>shift)
 }
@@ -52,7 +61,7 @@ func (l *freeList) remove(b *block) {
 }
 
 // find returns a small block of at least size bytes, or nil. It tries up to look blocks of size's own class.
-func (l *freeList) find(size, look int) *block {
+func (l *freeList) find(size units, look int) *block {
 	if l.count == 0 {
 		return nil
 	}

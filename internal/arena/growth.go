@@ -17,10 +17,7 @@ const growthShare = 64
 
 // makeRoom finds a block when no free one will do at a glance. It never makes s wait for another stream,
 // which could be waiting for a peer.
-func (a *Arena) makeRoom(s *gpu.Stream, size int) (b *block, err error) {
-	if size > a.limit {
-		return nil, a.errFull(size)
-	}
+func (a *Arena) makeRoom(s *gpu.Stream, size units) (b *block, err error) {
 	a.growing.Lock()
 	defer a.growing.Unlock()
 	short := false
@@ -46,7 +43,7 @@ func (a *Arena) makeRoom(s *gpu.Stream, size int) (b *block, err error) {
 // so for the rest, once their streams get there.
 func (a *Arena) collect(s *gpu.Stream, follow bool) {
 	a.mu.Lock()
-	marks := map[*shelf]gpu.Mark{}
+	marks := map[*shelf]uint64{}
 	for stream, shelf := range a.heap.busy {
 		if stream != s {
 			marks[shelf] = shelf.latest
@@ -54,29 +51,29 @@ func (a *Arena) collect(s *gpu.Stream, follow bool) {
 	}
 	a.mu.Unlock()
 	for shelf, mark := range marks {
-		release := func(passed gpu.Mark) error {
+		release := func(passed uint64) error {
 			a.mu.Lock()
 			defer a.mu.Unlock()
 			a.heap.release(shelf, passed)
 			return nil
 		}
 		switch {
-		case mark.Passed(true):
+		case shelf.stream.MarkAt(mark).Passed(true):
 			errs.Warn(release(mark))
 		case follow:
 			errs.Warn(a.dev.WhenIdle([]*gpu.Stream{shelf.stream}, func() error { return release(mark) }))
 		default:
-			errs.Warn(release(gpu.Mark{}))
+			errs.Warn(release(0))
 		}
 	}
 }
 
-// grow adds a chunk, and uses its first size bytes. It first gives up as many bytes of unused chunks that are
+// grow adds a chunk, and uses the start of it. It first gives up as many bytes of unused chunks that are
 // too small, but not those of other busy streams. If memory is short it gives up those too, and takes no more
 // than it needs.
-func (a *Arena) grow(s *gpu.Stream, size int, short bool) (*block, error) {
+func (a *Arena) grow(s *gpu.Stream, size units, short bool) (*block, error) {
 	granularity := a.virtual.Granularity()
-	need := roundUp(size, granularity)
+	need := roundUp(size.bytes(), granularity)
 	a.mu.Lock()
 	kept := a.stats.Reserved - a.leaving
 	keep := kept - need
@@ -93,7 +90,7 @@ func (a *Arena) grow(s *gpu.Stream, size int, short bool) (*block, error) {
 	room := a.limit - a.stats.Reserved
 	a.mu.Unlock()
 	if need > room {
-		return nil, a.errFull(size)
+		return nil, a.errFull(size.bytes())
 	}
 	if !short {
 		need = max(need, min(roundUp(kept/growthShare, granularity), room))

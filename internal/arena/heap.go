@@ -25,23 +25,25 @@ func (c *chunk) servesAll(s *gpu.Stream) bool {
 	return true
 }
 
-// block is a range of a chunk. While it is used, it is the gpu.Backing of a buffer.
+// block is a range of a chunk. While it is used, it is the gpu.Backing of a buffer. It fills one cache line.
 type block struct {
 	chunk        *chunk
-	offset, size int
+	offset, size units
 	left, right  *block // its neighbours in the chunk
 
 	// While it is free:
 	shelf         *shelf
-	mark          gpu.Mark // the shelf's stream may be using it until then
-	before, after *block   // in the shelf's list
+	mark          uint64 // the number of a gpu.Mark: the shelf's stream may be using it until then
+	before, after *block // in the shelf's list
 }
+
+func (b *block) passed() bool { return b.shelf.stream.MarkAt(b.mark).Passed(false) }
 
 // shelf has the free blocks that one stream may still be using, which only that stream may be given.
 type shelf struct {
 	freeList
 	stream *gpu.Stream // nil for blocks that nothing is using
-	latest gpu.Mark
+	latest uint64      // of its blocks' marks
 }
 
 // heap splits and merges blocks. It makes no driver call.
@@ -63,7 +65,7 @@ func (h *heap) shelfOf(s *gpu.Stream) *shelf {
 
 // addChunk returns all of it as a free block.
 func (h *heap) addChunk(c *chunk) *block {
-	c.first = &block{chunk: c, size: c.size, shelf: &h.idle}
+	c.first = &block{chunk: c, size: unitsOf(c.size), shelf: &h.idle}
 	h.idle.add(c.first)
 	h.chunks = append(h.chunks, c)
 	return c.first
@@ -72,7 +74,7 @@ func (h *heap) addChunk(c *chunk) *block {
 // removeChunk takes out one that has no used block, and returns the streams that may still be using it.
 func (h *heap) removeChunk(c *chunk) (streams []*gpu.Stream) {
 	for b := c.first; b != nil; b = b.right {
-		if b.shelf.remove(b); !b.mark.Passed(false) {
+		if b.shelf.remove(b); !b.passed() {
 			streams = append(streams, b.shelf.stream)
 		}
 	}
@@ -81,7 +83,7 @@ func (h *heap) removeChunk(c *chunk) (streams []*gpu.Stream) {
 }
 
 // find returns a free block that work on s may use at once, or nil.
-func (h *heap) find(s *gpu.Stream, size, look int) *block {
+func (h *heap) find(s *gpu.Stream, size units, look int) *block {
 	b := h.idle.find(size, look)
 	if own := h.shelfOf(s); own != nil {
 		if other := own.find(size, look); b == nil || other != nil && other.size <= b.size {
@@ -92,7 +94,7 @@ func (h *heap) find(s *gpu.Stream, size, look int) *block {
 }
 
 // use takes the first size bytes of a free block.
-func (h *heap) use(b *block, size int) {
+func (h *heap) use(b *block, size units) {
 	b.shelf.remove(b)
 	if b.size > size {
 		rest := h.spare
@@ -112,16 +114,14 @@ func (h *heap) use(b *block, size int) {
 }
 
 // free takes back a used block. s, unless it is nil, may be using it until mark.
-func (h *heap) free(b *block, s *gpu.Stream, mark gpu.Mark) {
+func (h *heap) free(b *block, s *gpu.Stream, mark uint64) {
 	b.chunk.used--
 	if b.shelf, b.mark = &h.idle, mark; s != nil {
 		if b.shelf = h.shelfOf(s); b.shelf == nil {
 			b.shelf = &shelf{stream: s}
 			h.busy[s] = b.shelf
 		}
-		if mark.After(b.shelf.latest) {
-			b.shelf.latest = mark
-		}
+		b.shelf.latest = max(b.shelf.latest, mark)
 	}
 	h.shelve(b)
 }
@@ -145,7 +145,7 @@ func (h *heap) joins(b, other *block) bool {
 }
 
 func (h *heap) merge(left, right *block) {
-	if right.mark.After(left.mark) {
+	if right.mark > left.mark {
 		left.shelf, left.mark = right.shelf, right.mark
 	}
 	left.size += right.size
@@ -156,14 +156,14 @@ func (h *heap) merge(left, right *block) {
 }
 
 // release gives every stream the blocks of a shelf whose marks are known to be passed, or are not after passed.
-func (h *heap) release(from *shelf, passed gpu.Mark) {
-	blocks := slices.DeleteFunc(from.all(), func(b *block) bool { return b.mark.After(passed) && !b.mark.Passed(false) })
+func (h *heap) release(from *shelf, passed uint64) {
+	blocks := slices.DeleteFunc(from.all(), func(b *block) bool { return b.mark > passed && !b.passed() })
 	for _, b := range blocks { // all leave first, so that none is merged away before its turn
 		from.remove(b)
 		b.shelf = nil
 	}
 	for _, b := range blocks {
-		b.shelf, b.mark = &h.idle, gpu.Mark{}
+		b.shelf, b.mark = &h.idle, 0
 		h.shelve(b)
 	}
 	if from.count == 0 && h.busy[from.stream] == from {

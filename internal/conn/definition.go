@@ -33,7 +33,7 @@ type definition struct {
 	importing sync.Mutex
 	pool      *pool.Pool
 	buffer    *gpu.Buffer
-	imported  atomic.Bool                   // buffer is set
+	imported  atomic.Bool                   // pool or buffer is set
 	granted   atomic.Pointer[[]*gpu.Device] // the connection's list, once those devices have access
 }
 
@@ -191,7 +191,7 @@ func (d *definition) open(dev *gpu.Device) error {
 	sys.Close(desc.FDs...)
 	if d.Descriptor.FDs = nil; a != nil {
 		d.buffer = a.Borrowed(desc.Offset, desc.Size)
-		d.imported.Store(true)
 	}
+	d.imported.Store(true)
 	return nil
 }

@@ -174,6 +174,9 @@ func (c *Conn) mapRegions(ctx context.Context, d *gpu.Device, l *borrowedLease) 
 	if !wanted {
 		return nil
 	}
+	if r := l.regions[0]; len(l.regions) == 1 && r.parent != nil && r.parent.imported.Load() {
+		ctx = d.UnlessPrompt(ctx)
+	}
 	_, err := gpu.Aside(ctx, func() error {
 		for _, region := range l.regions {
 			if region == nil {

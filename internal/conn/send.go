@@ -279,7 +279,13 @@ func (c *Conn) exportWhenRoom(ctx context.Context, p *pendingMessage, roots []re
 			fresh.lease.refs = append(fresh.lease.refs, reference{Lifetime: &key.root.Lifetime})
 		}
 	}
-	finished, err := gpu.Aside(ctx, func() error { return fresh.export(roots, pools) }, fresh.discard)
+	aside := ctx
+	if len(roots) == 1 && len(pools) == 0 {
+		if _, pooled := roots[0].root.Backing().(*pool.Pool); pooled {
+			aside = roots[0].root.Device().UnlessPrompt(ctx)
+		}
+	}
+	finished, err := gpu.Aside(aside, func() error { return fresh.export(roots, pools) }, fresh.discard)
 	if finished {
 		p.adoptExports(fresh)
 	}

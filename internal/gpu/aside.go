@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/cugo/cugo/internal/errs"
@@ -16,10 +17,13 @@ const asideGrace = 50 * time.Millisecond
 // finish, and then calls abandoned, which may be nil, to undo them. It reports whether they finished in time.
 func Aside(ctx context.Context, calls func() error, abandoned func()) (finished bool, err error) {
 	if ctx.Done() == nil {
-		return true, calls()
+		return true, timed(calls)
 	}
 	outcome := make(chan error, 1)
-	go func() { outcome <- calls() }()
+	go func() {
+		growStack(0)
+		outcome <- timed(calls)
+	}()
 	select {
 	case err := <-outcome:
 		return true, err
@@ -34,4 +38,38 @@ func Aside(ctx context.Context, calls func() error, abandoned func()) (finished 
 		go func() { <-outcome; abandoned() }()
 	}
 	return false, errs.Cancelled(ctx)
+}
+
+// promptFor is the longest that such calls take while the driver is not crowded.
+const promptFor = 2 * time.Millisecond
+
+var asides struct {
+	running atomic.Int32
+	slow    atomic.Bool // the last took longer than promptFor
+}
+
+func timed(calls func() error) error {
+	asides.running.Add(1)
+	defer asides.running.Add(-1)
+	start := time.Now()
+	err := calls()
+	asides.slow.Store(time.Since(start) > promptFor)
+	return err
+}
+
+// UnlessPrompt is the context for an Aside whose calls normally take microseconds, which another goroutine
+// would double. It never ends if the driver has been answering promptly, and has no other such call to answer.
+func (d *Device) UnlessPrompt(ctx context.Context) context.Context {
+	if asides.running.Load() > 0 || asides.slow.Load() || d.Blocked() {
+		return ctx
+	}
+	return context.Background()
+}
+
+// growStack grows a new goroutine's stack in one step, while there is little to copy.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [12 << 10]byte
+	return frame[i]
 }

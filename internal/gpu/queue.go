@@ -16,7 +16,7 @@ const (
 	// QueueDepth leaves a few entries for calls that race, and for work that other code queues.
 	QueueDepth = 1008
 	// checkpointEvery is how many entries go between two of the events by which progress is known.
-	checkpointEvery = 128
+	checkpointEvery = 64
 )
 
 // LaunchEntries is the room that a launch takes, since large parameters fill the queue sooner.
@@ -148,8 +148,11 @@ type Mark struct {
 // Mark returns the point after the work now queued.
 func (s *Stream) Mark() Mark { return Mark{s, s.queue.marks.Add(1)} }
 
-// After reports whether m is later than other, which is of the same stream or zero.
-func (m Mark) After(other Mark) bool { return m.n > other.n }
+// Number grows with each Mark of a stream, from 1. It is for a caller that keeps the stream elsewhere.
+func (m Mark) Number() uint64 { return m.n }
+
+// MarkAt is the Mark of a number. With no stream, it is passed.
+func (s *Stream) MarkAt(number uint64) Mark { return Mark{s, number} }
 
 // CheckpointNext keeps later work from hiding that the Marks so far have been passed. If more is queued
 // before the stream has been seen idle, an event is recorded ahead of it.

@@ -20,7 +20,7 @@ const knownLayout = 13000
 func checkShareable(at, size uint64) error {
 	if room := mostBlocks*blockSize - at%blockSize; size > room {
 		return errs.Invalid("a pool's buffer of %d bytes cannot be shared: the driver crashes in the import of one that "+
-			"spans more than %d MiB of 32 MiB blocks; share virtual memory (memory.NewVirtual) instead", size, mostBlocks*blockSize>>20)
+			"spans more than %d MiB of 32 MiB blocks; share virtual memory (memory.NewArena or memory.NewVirtual) instead", size, mostBlocks*blockSize>>20)
 	}
 	return nil
 }

@@ -19,14 +19,15 @@ import (
 // address while it waits behind other work, which could not be cancelled:
 //   - a small one goes through a pinned slot, in stream order;
 //   - a middling one waits for the stream, and is then the driver's, on an idle copy stream;
-//   - a large one waits too, and then goes through the pinned memory of several copy streams.
+//   - a large one waits too, and then goes through the pinned memory of several copiers.
 const (
 	slotSize  = 1 << 20
 	slotPiece = 256 << 10 // the GPU takes one of an upload while the CPU fills the next
 	slotCount = 16
 	largeCopy = 4 << 20
 	pieceUnit = 128 << 10
-	halfSize  = 2 << 20
+	halfSize  = 1 << 20 // with smaller pieces, the driver's calls take longer than the copies
+	copiers   = 16      // one processor moves a small part of what the link can
 )
 
 // stager is a device's pinned memory for copies. It is made on first use, and kept,
@@ -34,8 +35,8 @@ const (
 type stager struct {
 	mu    sync.Mutex
 	slots []*slot // those not in use; nil before the first small copy
-	idle  chan *copyStream
-	large bool // the copy streams have their chunks
+	idle  chan *copier
+	large bool // the copiers have their chunks
 	base  uintptr
 }
 
@@ -44,7 +45,8 @@ type slot struct {
 	busy    gpu.Mark // the GPU uses it until then
 }
 
-type copyStream struct {
+// copier is what one goroutine needs for a long copy. Some share a stream.
+type copier struct {
 	index  int
 	stream bindings.Stream
 	events [2]bindings.Event
@@ -169,12 +171,12 @@ func (st *stager) prepare(d *gpu.Device, large bool) (err error) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if st.idle == nil {
-		if st.idle, err = newCopyStreams(d); err != nil {
+		if st.idle, err = newCopiers(d); err != nil {
 			return err
 		}
 	}
 	if large && !st.large {
-		if base, err = allocateStaging(d, gpu.CopyStreams*2*halfSize); err != nil {
+		if base, err = allocateStaging(d, copiers*2*halfSize); err != nil {
 			return err
 		}
 		st.base, st.large = base, true
@@ -182,12 +184,12 @@ func (st *stager) prepare(d *gpu.Device, large bool) (err error) {
 	return nil
 }
 
-func newCopyStreams(d *gpu.Device) (chan *copyStream, error) {
+func newCopiers(d *gpu.Device) (chan *copier, error) {
 	var made []bindings.Event
-	idle := make(chan *copyStream, gpu.CopyStreams)
-	for i := range gpu.CopyStreams {
-		cs := &copyStream{index: i, stream: d.CopyStream(i)}
-		for j := range cs.events {
+	idle := make(chan *copier, copiers)
+	for i := range copiers {
+		cp := &copier{index: i, stream: d.CopyStream(i % gpu.CopyStreams)}
+		for j := range cp.events {
 			event, err := d.Driver().EventCreate(uint32(bindings.EventDisableTiming))
 			if err != nil {
 				err = d.Wrap("prepare for copies", err)
@@ -196,9 +198,9 @@ func newCopyStreams(d *gpu.Device) (chan *copyStream, error) {
 				}
 				return nil, err
 			}
-			cs.events[j], made = event, append(made, event)
+			cp.events[j], made = event, append(made, event)
 		}
-		idle <- cs
+		idle <- cp
 	}
 	return idle, nil
 }
@@ -209,7 +211,7 @@ func (st *stager) transferIdle(ctx context.Context, d *gpu.Device, ptr bindings.
 	if err := st.prepare(d, large); err != nil {
 		return err
 	}
-	var first *copyStream
+	var first *copier
 	select {
 	case first = <-st.idle:
 	case <-ctx.Done():
@@ -221,14 +223,14 @@ func (st *stager) transferIdle(ctx context.Context, d *gpu.Device, ptr bindings.
 		defer pinner.Unpin()
 		return st.finish(d, first, queueCopy(d, first.stream, ptr, unsafe.Pointer(&data[0]), len(data), upload))
 	}
-	piece := min(len(data)/(2*gpu.CopyStreams)&^(pieceUnit-1), halfSize) // at least two for each copy stream
+	piece := min(len(data)/copiers&^(pieceUnit-1), halfSize)
 	job := &stagedCopy{ctx: ctx, dev: d, ptr: ptr, data: data, piece: piece, upload: upload}
 	var helpers sync.WaitGroup
-	failures := make([]error, min(gpu.CopyStreams, runtime.GOMAXPROCS(0)))
+	failures := make([]error, min(copiers, len(data)/piece/2, runtime.GOMAXPROCS(0))) // at least two pieces for each
 	for i := 1; i < len(failures); i++ {
 		select {
-		case cs := <-st.idle:
-			helpers.Go(func() { failures[i] = st.finish(d, cs, job.run(cs, st.base)) })
+		case cp := <-st.idle:
+			helpers.Go(func() { failures[i] = st.finish(d, cp, job.run(cp, st.base)) })
 		default:
 		}
 	}
@@ -242,21 +244,21 @@ func (st *stager) transferIdle(ctx context.Context, d *gpu.Device, ptr bindings.
 	return nil
 }
 
-// finish waits for a copy stream's copies, also after a failure, and hands the copy stream back.
-func (st *stager) finish(d *gpu.Device, cs *copyStream, err error) error {
-	failed := d.Driver().EventRecord(cs.events[0], cs.stream)
+// finish waits for a copier's copies, also after a failure, and hands the copier back.
+func (st *stager) finish(d *gpu.Device, cp *copier, err error) error {
+	failed := d.Driver().EventRecord(cp.events[0], cp.stream)
 	if failed == nil {
-		failed = d.Driver().EventSynchronize(cs.events[0])
+		failed = d.Driver().EventSynchronize(cp.events[0])
 	}
 	if failed != nil {
-		_ = d.Synchronize(cs.stream) // the memory must not be in use on return
+		_ = d.Synchronize(cp.stream) // the memory must not be in use on return
 		err = errors.Join(err, d.Wrap("wait for a copy", failed))
 	}
-	st.idle <- cs
+	st.idle <- cp
 	return err
 }
 
-// stagedCopy is a large copy, whose pieces the copy streams take in turn.
+// stagedCopy is a large copy, whose pieces the copiers take in turn.
 type stagedCopy struct {
 	ctx    context.Context
 	dev    *gpu.Device
@@ -267,15 +269,15 @@ type stagedCopy struct {
 	next   atomic.Int64
 }
 
-// run has the CPU work on one of a copy stream's two halves while the GPU works on the other.
-func (c *stagedCopy) run(cs *copyStream, base uintptr) error {
+// run has the CPU work on one of a copier's two halves while the GPU works on the other.
+func (c *stagedCopy) run(cp *copier, base uintptr) error {
 	d := c.dev
 	var pending [2][]byte
 	finishHalf := func(side int, half uintptr) error {
 		if pending[side] == nil {
 			return nil
 		}
-		if err := d.Driver().EventSynchronize(cs.events[side]); err != nil {
+		if err := d.Driver().EventSynchronize(cp.events[side]); err != nil {
 			return d.Wrap("wait for a copy", err)
 		}
 		if !c.upload {
@@ -285,7 +287,7 @@ func (c *stagedCopy) run(cs *copyStream, base uintptr) error {
 		return nil
 	}
 	for side := 0; ; side ^= 1 {
-		half := base + uintptr((2*cs.index+side)*halfSize)
+		half := base + uintptr((2*cp.index+side)*halfSize)
 		if err := finishHalf(side, half); err != nil {
 			return err
 		}
@@ -303,10 +305,10 @@ func (c *stagedCopy) run(cs *copyStream, base uintptr) error {
 		if c.upload {
 			move(piece, half, true)
 		}
-		if err := queueCopy(d, cs.stream, c.ptr+bindings.DevicePtr(offset), gpu.Pointer(half), len(piece), c.upload); err != nil {
+		if err := queueCopy(d, cp.stream, c.ptr+bindings.DevicePtr(offset), gpu.Pointer(half), len(piece), c.upload); err != nil {
 			return err
 		}
-		if err := d.Driver().EventRecord(cs.events[side], cs.stream); err != nil {
+		if err := d.Driver().EventRecord(cp.events[side], cp.stream); err != nil {
 			return d.Wrap("record an event", err)
 		}
 		pending[side] = piece
