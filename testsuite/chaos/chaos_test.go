@@ -57,6 +57,7 @@ func newDirector(t testing.TB) *director {
 		d.opts = append(d.opts, h.Machine(cfg))
 	}
 	d.server = serverRole.Start(t, d.opts...)
+	d.opts = append(d.opts, h.Setenv("CUGO_TEST_GC=")) // so many collectors would leave the server no processor
 	d.server.Send(d.path)
 	d.server.Expect("ready")
 	return d
