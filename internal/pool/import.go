@@ -189,7 +189,7 @@ func (p *Pool) ImportPointer(data bindings.MemPoolPtrExportData, size int) (*gpu
 		a.Init(p.dev, 0, 0, p.traits, gpu.Nothing{}, nil)
 		return a, nil
 	}
-	if err := p.checkImportable(&data, 0, size); err != nil {
+	if err := p.checkImportable(&data, size); err != nil {
 		return nil, err
 	}
 	sharing.Lock()

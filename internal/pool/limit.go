@@ -15,8 +15,7 @@ const mostBlocks = 164
 // offset in its pool, and the fifth its size. cuda.h calls the data opaque.
 const knownLayout = 13000
 
-// checkShareable refuses an allocation that would crash its importer. at is its address, or its offset
-// in the pool.
+// checkShareable refuses an allocation that would crash its importer. at is its offset in the pool.
 func checkShareable(at, size uint64) error {
 	if room := mostBlocks*blockSize - at%blockSize; size > room {
 		return errs.Invalid("a pool's buffer of %d bytes cannot be shared: the driver crashes in the import of one that "+
@@ -26,9 +25,9 @@ func checkShareable(at, size uint64) error {
 }
 
 // checkImportable goes by the driver's own data where it can, because the exporter may state a smaller size.
-func (p *Pool) checkImportable(data *bindings.MemPoolPtrExportData, at uint64, stated int) error {
+func (p *Pool) checkImportable(data *bindings.MemPoolPtrExportData, stated int) error {
 	if p.dev.Version() != knownLayout {
-		return checkShareable(at, uint64(stated))
+		return checkShareable(0, uint64(stated))
 	}
 	at, size := binary.LittleEndian.Uint64(data[24:]), binary.LittleEndian.Uint64(data[32:])
 	if size > gpu.MaxSize {

@@ -226,7 +226,7 @@ func (p *Pool) ExportPointer(a *gpu.Alloc) (bindings.MemPoolPtrExportData, error
 		if err != nil {
 			return data, p.dev.Wrap("export a buffer", err)
 		}
-		return data, p.checkImportable(&data, uint64(a.Ptr()), a.Size())
+		return data, p.checkImportable(&data, a.Size())
 	})
 }
 
