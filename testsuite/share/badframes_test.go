@@ -219,7 +219,8 @@ func TestMessageThatCannotBeImportedIsRefused(t *testing.T) {
 	for says, definitions := range map[string][]wire.Descriptor{
 		"must be that of a pool":         inPool(file, name.Data, 8),
 		"damaged, or belongs":            inPool(real.FD(), garbage(), 8),
-		"an allocation that has 4096":    inPool(real.FD(), name.Data, 1<<53),
+		"an allocation that has 4096":    inPool(real.FD(), name.Data, 1<<32),
+		"9007199254740992 bytes":         inPool(real.FD(), name.Data, 1<<53),
 		"must be that of virtual memory": {{Kind: wire.KindFD, Device: device, Sizes: []int{unit}, Size: 8, FDs: []int{file}}},
 		"not a multiple":                 {{Kind: wire.KindFD, Device: device, Sizes: []int{9}, Size: 8, FDs: []int{file}}},
 		"made up":                        {{Kind: wire.KindFabric, Device: device, Sizes: []int{unit}, Size: 8, Handles: [][64]byte{garbage()}}},
