@@ -75,6 +75,9 @@ func (d *director) report() (r report) {
 	for event, n := range r.Events {
 		d.events[event] += n
 	}
+	if r.Stacks != "" {
+		d.t.Log("a call is well past its deadline:", r.Stacks)
+	}
 	for call, late := range r.Late {
 		d.late[call] = max(d.late[call], late.Round(time.Millisecond))
 	}

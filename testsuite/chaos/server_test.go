@@ -26,6 +26,8 @@ const (
 	patience = 400 * time.Millisecond
 	// overdue is how long after its deadline a call counts as stuck. It allows for a machine that is overloaded.
 	overdue = 5 * time.Second
+	// suspect is how long after its deadline a call has the goroutines' stacks logged.
+	suspect = 2 * time.Second
 	// tries is how many deadlines pass before the server gives up on a client in the middle of an operation.
 	tries = 4
 )
@@ -36,14 +38,16 @@ type report struct {
 	Clients  map[int]int    // checked operations by client
 	Kinds    []string
 	Launches launchTimes
+	Stacks   string                   // from when a call was first suspect
 	Late     map[string]time.Duration // the most by which each call passed its deadline
 }
 
 type server struct {
-	t       *testing.T
-	kinds   map[string]memory.Resource
-	rings   map[string]*ipc.Ring
-	workers chan *worker
+	t         *testing.T
+	kinds     map[string]memory.Resource
+	rings     map[string]*ipc.Ring
+	workers   chan *worker
+	firstSlow sync.Once
 
 	mu       sync.Mutex
 	seen     report
@@ -122,9 +126,17 @@ func (s *server) timed(name string, call func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	start := time.Now()
+	slow := time.AfterFunc(patience+suspect, func() {
+		s.firstSlow.Do(func() {
+			text := name + ":\n" + stacks()
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.seen.Stacks = text
+		})
+	})
+	defer slow.Stop()
 	stuck := time.AfterFunc(patience+overdue, func() {
-		stacks := make([]byte, h.MiB)
-		s.t.Errorf("%s has not returned %v after its deadline:\n%s", name, overdue, stacks[:runtime.Stack(stacks, true)])
+		s.t.Errorf("%s has not returned %v after its deadline:\n%s", name, overdue, stacks())
 		os.Exit(1)
 	})
 	defer stuck.Stop()
@@ -133,6 +145,11 @@ func (s *server) timed(name string, call func(context.Context) error) error {
 	defer s.mu.Unlock()
 	s.seen.Late[name] = max(s.seen.Late[name], time.Since(start)-patience)
 	return err
+}
+
+func stacks() string {
+	all := make([]byte, h.MiB)
+	return string(all[:runtime.Stack(all, true)])
 }
 
 // retry is timed, again after each deadline, up to n times.
