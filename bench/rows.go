@@ -34,6 +34,7 @@ type row struct {
 	measure    func(*trial)
 	checks     []report.Check
 	slow       bool // it may take slowFactor times as long as other rows
+	fresh      bool // it needs a partner that has done nothing yet
 }
 
 const slowFactor = 4

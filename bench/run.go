@@ -104,6 +104,9 @@ func (s *session) attempt(ctx context.Context, r row) report.Row {
 		result.Error = "the run's time was up"
 		return result
 	}
+	if r.fresh {
+		s.replacePartner()
+	}
 	limit := s.rowLimit
 	if r.slow {
 		limit *= slowFactor
@@ -124,7 +127,11 @@ func (s *session) attempt(ctx context.Context, r row) report.Row {
 	case <-time.After(time.Until(deadline) + grace):
 		result.Error = "it ran out of time, and did not return"
 	}
-	s.partner.stop() // it may be halfway through anything
-	s.partner = startPartner(s.simulated)
+	s.replacePartner() // it may be halfway through anything
 	return result
+}
+
+func (s *session) replacePartner() {
+	s.partner.stop()
+	s.partner = startPartner(s.simulated)
 }

@@ -39,6 +39,7 @@ func storeRows() (rows []row) {
 	add("store-tensors", "load and open one more small tensor", tensorsRow, report.Check{Kind: report.AtMost, Who: manyTensors, Against: fewTensors, Limit: 1.3})
 	add("store-readers", "open the 16 GB for one more reader", readersRow, report.Check{Kind: report.AtMost, Who: manyReaders, Against: fewReaders, Limit: 1.3})
 	add("store-load-cold", "load 16 GB from the disk, and commit it", coldLoadRow, timesC(1.11), report.Check{Kind: report.Host, Who: cugo, Limit: 512})
+	rows[len(rows)-1].fresh = true // or its peak of host memory would count NCCL's, from another row
 	return rows
 }
 

@@ -7,7 +7,6 @@ import (
 	"os"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/cugo/cugo/internal/compiler"
 	"github.com/cugo/cugo/internal/errs"
@@ -26,7 +25,8 @@ type CompileOptions struct {
 
 // Compile turns CUDA C++ into an image for [Device.LoadModule], which may also be stored.
 // It is a cubin for this device, or PTX on the simulator. Flags may ask for PTX ("-arch=compute_80"), or for
-// another GPU's cubin ("-arch=sm_80"). Code that would need a linker before it could load is refused.
+// another GPU's cubin ("-arch=sm_80"). Code that could not load is refused, except that with "-rdc=true" it may
+// use what it does not define, for the caller to link.
 //
 // It opens NVRTC on first use; without that library the error matches [ErrUnsupported]. CUDA's headers,
 // CUB among them, are found where they were installed with NVRTC.
@@ -50,43 +50,18 @@ func (d *Device) Compile(source string, opts CompileOptions) (image []byte, err 
 	if len(out.Cubin) == 0 {
 		return nil, errs.Invalid("the flags %q give no code that a driver can load: leave out -dlto and --optix-ir", opts.Flags)
 	}
-	relocatable, undefined, err := compiler.Unlinked(out.Cubin)
+	_, undefined, err := compiler.Unlinked(out.Cubin)
 	if err != nil {
 		return nil, err
 	}
-	if len(undefined) > 0 {
-		return nil, &BuildError{out.Log, errs.Invalid("compile: nothing is linked, even with -rdc, so the source or its headers must define %s", strings.Join(undefined, ", "))}
-	}
-	if relocatable && !wantPTX {
-		return d.compileWhole(source, opts)
-	}
 	if wantPTX {
 		image = out.PTX
-	} else if _, ours := compiler.RunsOn(out.PTX, architecture); !ours {
+	} else if _, ours := compiler.RunsOn(out.PTX, architecture); !ours || len(undefined) > 0 {
 		image = out.Cubin
 	} else if image, err = d.ownImage(out); err != nil {
 		return nil, err
 	}
 	return compiler.AppendSymbols(image, out.Symbols), nil
-}
-
-var relocatableFlag = regexp.MustCompile(`^(?:-+(?:rdc|relocatable-device-code)(?:[= ]+\w+)?|-dc|--device-c)$`)
-
-// compileWhole is Compile without the flags for relocatable code. The driver takes such a cubin,
-// and then refuses its kernels.
-func (d *Device) compileWhole(source string, opts CompileOptions) ([]byte, error) {
-	var kept []string
-	for i, flag := range opts.Flags {
-		isValue := flag == "true" && i > 0 && relocatableFlag.MatchString(opts.Flags[i-1])
-		if !relocatableFlag.MatchString(flag) && !isValue {
-			kept = append(kept, flag)
-		}
-	}
-	if len(kept) == len(opts.Flags) {
-		return nil, errs.Invalid("the flags %q give a relocatable cubin, which needs a linker", opts.Flags)
-	}
-	opts.Flags = kept
-	return d.Compile(source, opts)
 }
 
 // architecture returns the compute capability as the flag -arch has it: 90 for 9.0.

@@ -35,8 +35,8 @@ func (e *BuildError) Unwrap() error { return e.Err }
 // jitLogSize is the room for the driver's messages about a module.
 const jitLogSize = 64 << 10
 
-// LoadModule loads PTX, a cubin or a fatbin (cuModuleLoadDataEx). If the driver refuses
-// it, the error is a [BuildError].
+// LoadModule loads PTX, a cubin or a fatbin (cuModuleLoadDataEx). A relocatable cubin is linked by itself first.
+// If the driver refuses the image, the error is a [BuildError].
 //
 // The driver waits for all queued work on the device before it loads code, and holds up
 // other threads meanwhile, so load modules when the program starts. While a stream waits for another
@@ -56,7 +56,11 @@ func (d *Device) LoadModule(image []byte) (*Module, error) {
 	defer pinner.Unpin()
 	var handle bindings.Module
 	err = gpu.WithoutPeerWaits(func() (err error) {
-		handle, err = dev.Driver().ModuleLoadDataEx(unsafe.Pointer(&image[0]),
+		whole, err := linked(dev, image)
+		if err != nil {
+			return err
+		}
+		handle, err = dev.Driver().ModuleLoadDataEx(unsafe.Pointer(&whole[0]),
 			[]bindings.JITOption{bindings.JITErrorLogBuffer, bindings.JITErrorLogBufferSizeBytes},
 			[]uintptr{uintptr(unsafe.Pointer(&log[0])), jitLogSize})
 		return err

@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/bindings/nccl"
@@ -164,6 +165,9 @@ func (c *Comm) refusal() error {
 	return context.Cause(c.live)
 }
 
+// jobSpin is well above the 0.1 ms that NCCL takes to start a thread and launch from it.
+const jobSpin = time.Millisecond
+
 // run makes calls that start a job of NCCL's, and waits for that job. Any failure ends the communicator,
 // since NCCL cannot go on after one, nor cancel a single job.
 func (c *Comm) run(ctx context.Context, op string, calls func() error) error {
@@ -173,7 +177,7 @@ func (c *Comm) run(ctx context.Context, op string, calls func() error) error {
 			err = c.status()
 			return err != error(nccl.ErrInProgress), nil //nolint:errorlint // a bare status, in a loop that spins
 		}
-		if ok, _ := gpu.Spin(ctx, settled); !ok && gpu.Poll(ctx, settled) != nil {
+		if ok, _ := gpu.SpinFor(ctx, jobSpin, settled); !ok && gpu.Poll(ctx, settled) != nil {
 			c.fail(errs.Errorf(ErrAborted, "the communicator was aborted, because a context ended while NCCL waited for the other ranks"))
 			return errs.Hint(errs.Cancelled(ctx), "the other ranks did not %s in time, so the communicator is aborted", op)
 		}

@@ -215,6 +215,11 @@ var spinners atomic.Int32
 
 // Spin polls for a moment, unless half of the processors are spinning already.
 func Spin(ctx context.Context, poll func() (bool, error)) (bool, error) {
+	return SpinFor(ctx, spinFor, poll)
+}
+
+// SpinFor is Spin for what is known to take longer.
+func SpinFor(ctx context.Context, limit time.Duration, poll func() (bool, error)) (bool, error) {
 	if ok, err := poll(); ok || err != nil {
 		return ok, err
 	}
@@ -227,7 +232,7 @@ func Spin(ctx context.Context, poll func() (bool, error)) (bool, error) {
 		if ok, err := poll(); ok || err != nil {
 			return ok, err
 		}
-		if i%16 == 0 && (ctx.Err() != nil || time.Since(start) > spinFor) {
+		if i%16 == 0 && (ctx.Err() != nil || time.Since(start) > limit) {
 			return false, nil
 		}
 	}

@@ -27,10 +27,12 @@ type argSpace struct {
 // pushes its caller out of the processor's nearest caches, so a launch costs by the code that it touches.
 // A Shortcut therefore handles only the commonest case, in one function, and reports no mistake itself.
 type Shortcut struct {
+	dev      *Device
 	module   *Module
 	function bindings.Function
 	entries  int
-	params   []shortcutParam
+	count    int
+	params   [shortcutParams]shortcutParam
 }
 
 type shortcutParam struct {
@@ -43,7 +45,7 @@ type shortcutParam struct {
 
 // NewShortcut returns a Shortcut with no parameters.
 func NewShortcut(m *Module, function bindings.Function, entries int) *Shortcut {
-	return &Shortcut{module: m, function: function, entries: entries}
+	return &Shortcut{dev: m.life.dev, module: m, function: function, entries: entries}
 }
 
 // AddValue adds a parameter that takes arguments of arg's type, and reports whether there is room for it.
@@ -61,11 +63,15 @@ func (c *Shortcut) AddBuffer(arg *any, align int, written bool) bool {
 }
 
 func (c *Shortcut) add(p shortcutParam) bool {
-	if n := len(c.params); n > 0 {
-		p.word = c.params[n-1].end()
+	if c.count == shortcutParams {
+		return false
 	}
-	c.params = append(c.params, p)
-	return len(c.params) <= shortcutParams && p.end() <= shortcutBytes/8
+	if c.count > 0 {
+		p.word = c.params[c.count-1].end()
+	}
+	c.params[c.count] = p
+	c.count++
+	return p.end() <= shortcutBytes/8
 }
 
 func (p shortcutParam) end() uint16 { return p.word + max(1, (p.size+7)/8) }
@@ -90,8 +96,8 @@ func BufferOf(arg *any) *Buffer {
 // Launch queues the kernel and reports true, with the driver's status. It reports false, and has queued
 // nothing, if anything is out of the ordinary. shape is the grid, the block and the bytes of shared memory.
 func (c *Shortcut) Launch(s *Stream, shape *[7]uint32, args []any) (handled bool, err error) {
-	dev := c.module.life.dev
-	if s == nil || s.dev != dev || s.capture != nil || len(args) != len(c.params) || dev.lost.Load() != nil || !s.gate.enterAlone() {
+	dev := c.dev
+	if s == nil || s.dev != dev || s.capture != nil || len(args) != c.count || dev.lost.Load() != nil || !s.gate.enterAlone() {
 		return false, nil
 	}
 	space, packed, usual := &s.args, 0, true

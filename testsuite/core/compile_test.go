@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -16,6 +17,7 @@ import (
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/bindings/nvrtc"
 	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/internal/gpu"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
 
@@ -134,15 +136,13 @@ func TestCompileRefusesWhatCannotLoad(t *testing.T) {
 	for name, c := range map[string]struct {
 		source, flag, words string
 	}{
-		"for a linker":       {kernelK("", "*p = 1;"), "-dlto", "leave out -dlto"},
-		"for OptiX":          {kernelK("", "*p = 1;"), "--optix-ir", "--optix-ir"},
-		"function":           {kernelK(foreign, "*p = elsewhere();"), "", "must define elsewhere"},
-		"function, with rdc": {kernelK(foreign, "*p = elsewhere();"), "-rdc=true", "must define elsewhere"},
-		"variable, with rdc": {kernelK("extern __device__ int far;", "*p = far;"), "-dc", "must define far"},
-		"shared memory":      {kernelK("__shared__ int s[20000];", "s[*p] = 1; __syncthreads(); *p = s[p[1]];"), "", "48 KiB"},
-		"constant memory":    {kernelK("__constant__ int c[20000];", "*p = c[*p];"), "", "64 KiB"},
-		"parameters":         {"struct B { int a[10000]; }; __global__ void k(int *p, B b) { *p = b.a[*p]; }", "", "may take 32764 bytes"},
-		"no instruction":     {kernelK("", `asm volatile("nonsense;");`), "", "nonsense"},
+		"for a linker":    {kernelK("", "*p = 1;"), "-dlto", "leave out -dlto"},
+		"for OptiX":       {kernelK("", "*p = 1;"), "--optix-ir", "--optix-ir"},
+		"function":        {kernelK(foreign, "*p = elsewhere();"), "", "must define elsewhere"},
+		"shared memory":   {kernelK("__shared__ int s[20000];", "s[*p] = 1; __syncthreads(); *p = s[p[1]];"), "", "48 KiB"},
+		"constant memory": {kernelK("__constant__ int c[20000];", "*p = c[*p];"), "", "64 KiB"},
+		"parameters":      {"struct B { int a[10000]; }; __global__ void k(int *p, B b) { *p = b.a[*p]; }", "", "may take 32764 bytes"},
+		"no instruction":  {kernelK("", `asm volatile("nonsense;");`), "", "nonsense"},
 	} {
 		for _, arch := range []string{"", "-arch=compute_75"} {
 			list := slices.DeleteFunc([]string{c.flag, arch}, func(flag string) bool { return flag == "" })
@@ -160,12 +160,32 @@ func TestCompileTakesRelocatableCodeThatIsWhole(t *testing.T) {
 		`if (threadIdx.x == 9) { printf("%d", dynamic[0]); assert(*p); } *p = twice(21);`)
 	assert.EqualValues(t, 42, runK(t, e, h.Must(e.Dev.Compile(source, flags("-rdc=true")))(t), 1))
 
-	// A GPU refuses the kernels of a relocatable cubin. Another GPU's cubin shows its kind on the simulator too.
-	for _, list := range [][]string{{"-rdc=true"}, {"-rdc", "true"}, {"--relocatable-device-code=true"}, {"-dc"}, {"--device-c"}} {
-		cubin := h.Must(e.Dev.Compile(source, flags(append(list, "-arch=sm_75")...)))(t)
-		assert.EqualValues(t, elf.ET_EXEC, binary.LittleEndian.Uint16(cubin[16:]), "%q", list)
+	assert.EqualValues(t, 42, runK(t, e, h.Must(e.Dev.Compile(source, flags("-rdc=true", "-arch=compute_75")))(t), 1))
+	assert.EqualValues(t, 42, runK(t, e, h.Must(e.Dev.Compile(source, flags("-Xptxas=-c")))(t), 1))
+}
+
+func TestCompileLeavesRelocatableCodeForTheCallerToLink(t *testing.T) {
+	e := h.New(t)
+	h.NeedNVRTC(t)
+	user := h.Must(e.Dev.Compile(kernelK(`extern "C" __device__ int elsewhere(); extern __device__ int far;`, "*p = elsewhere() + far;"), flags("-rdc=true")))(t)
+	assert.EqualValues(t, elf.ET_REL, binary.LittleEndian.Uint16(user[16:]))
+	refused(t, h.Err(e.Dev.LoadModule(user)), core.ErrInvalid, "elsewhere")
+	refused(t, h.Err(e.Dev.LoadModule(user)), core.ErrInvalid, "far")
+
+	library := h.Must(e.Dev.Compile(`extern "C" __device__ int elsewhere() { return 40; } __device__ int far = 2;`, flags("-dc")))(t)
+	driver := h.Must(bindings.Load())(t).In(e.Dev.Context())
+	state := h.Must(driver.LinkCreate(0, 0, 0))(t)
+	defer func() { assert.NoError(t, driver.LinkDestroy(state)) }()
+	for _, part := range [][]byte{user, library} {
+		err := driver.LinkAddData(state, bindings.JITInputCubin, unsafe.Pointer(&part[0]), uint64(len(part)), "part", nil, nil)
+		if errors.Is(err, bindings.ErrNotSupported) && !h.OnGPU() {
+			t.Skip("this driver's linker takes only one cubin")
+		}
+		require.NoError(t, err)
 	}
-	refused(t, h.Err(e.Dev.Compile(source, flags("-Xptxas=-c"))), core.ErrInvalid, "needs a linker")
+	start, size, err := driver.LinkComplete(state)
+	require.NoError(t, err)
+	assert.EqualValues(t, 42, runK(t, e, unsafe.Slice((*byte)(gpu.Pointer(start)), size), 1))
 }
 
 func TestCompileNamesTheArchitectureThatIsNeeded(t *testing.T) {

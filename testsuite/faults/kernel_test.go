@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"debug/elf"
 	"errors"
 	"io"
 	"os"
@@ -74,6 +75,11 @@ func (r *rig) leaving(opts core.InstantiateOptions) (exec *core.GraphExec, b *me
 var kernelScenarios = scenarios{
 	"core.Device.LoadModule": func(r *rig) operation {
 		return func() error { return r.made(r.Dev.LoadModule([]byte(smallPTX))) }
+	},
+	"core.Device.LoadModule relocatable": func(r *rig) operation {
+		cubin := h.Must(os.ReadFile("../../sim/internal/image/testdata/nvrtc-12.4.cubin"))(r.t)
+		cubin[16] = byte(elf.ET_REL) // the file's type
+		return func() error { return r.made(r.Dev.LoadModule(cubin)) }
 	},
 	"core.Device.LoadBest": func(r *rig) operation {
 		return func() error { return r.made(r.Dev.LoadBest(core.Image{Arch: "compute_75", Code: smallPTX})) }

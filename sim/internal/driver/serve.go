@@ -70,6 +70,12 @@ func with7[A, B, C, D, E, F, G any](d *Driver, f func(call, A, B, C, D, E, F, G)
 	}
 }
 
+func with8[A, B, C, D, E, F, G, H any](d *Driver, f func(call, A, B, C, D, E, F, G, H)) func(*entry.Thread, A, B, C, D, E, F, G, H) cu.Result {
+	return func(t *entry.Thread, p1 A, p2 B, p3 C, p4 D, p5 E, p6 F, p7 G, p8 H) cu.Result {
+		return d.serve(t, func(c call) { f(c, p1, p2, p3, p4, p5, p6, p7, p8) })
+	}
+}
+
 func with10[A, B, C, D, E, F, G, H, I, J any](d *Driver, f func(call, A, B, C, D, E, F, G, H, I, J)) func(*entry.Thread, A, B, C, D, E, F, G, H, I, J) cu.Result {
 	return func(t *entry.Thread, p1 A, p2 B, p3 C, p4 D, p5 E, p6 F, p7 G, p8 H, p9 I, p10 J) cu.Result {
 		return d.serve(t, func(c call) { f(c, p1, p2, p3, p4, p5, p6, p7, p8, p9, p10) })
