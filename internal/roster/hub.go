@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"math"
 	"net"
 	"slices"
 	"sync"
@@ -129,6 +130,8 @@ func (h *Hub) refusal(from hello) string {
 		return "another group is forming there"
 	case from.Size != h.Size || from.Rank < 0 || from.Rank >= h.Size:
 		return fmt.Sprintf("the group has %d ranks, not %d", h.Size, from.Size)
+	case from.Port < 1 || from.Port > math.MaxUint16:
+		return fmt.Sprintf("it cannot be listening at port %d", from.Port)
 	case slices.Contains(h.external, from.Rank):
 		return "the id lists that rank as external"
 	case h.present[from.Rank] != nil:

@@ -53,7 +53,7 @@ func (v *visit) explain(ctx context.Context, err error) error {
 		err = errs.Cancelled(ctx)
 	}
 	if v.Missing != "" {
-		return errs.Hint(err, "%s did not join", v.Missing)
+		return errs.Hint(err, "%.500s did not join", v.Missing)
 	}
 	return err
 }

@@ -60,7 +60,11 @@ func (m *Mesh) Watch(lost func(Loss), closed func(rank int, operations uint64)) 
 		go func() {
 			for {
 				var said message
-				if err := p.receive(&said); err != nil {
+				err := p.receive(&said)
+				if err == nil {
+					err = m.check(said)
+				}
+				if err != nil {
 					if !m.noteGone(p) {
 						lost(Loss{Rank: rank, Reason: fmt.Sprintf("it exited, or its connection broke (%v)", err)})
 					}
@@ -75,6 +79,26 @@ func (m *Mesh) Watch(lost func(Loss), closed func(rank int, operations uint64)) 
 			}
 		}()
 	}
+}
+
+// check refuses a message with a rank that the group lacks. Ranks reach the user, who may index by them.
+func (m *Mesh) check(said message) error {
+	if said.Stopped != nil && (said.Stopped.Rank < -1 || said.Stopped.Rank >= m.Size) {
+		return fmt.Errorf("it named rank %d of %d", said.Stopped.Rank, m.Size)
+	}
+	if said.Invitation == nil {
+		return nil
+	}
+	members := said.Invitation.Members
+	for i, rank := range members {
+		if rank < 0 || rank >= m.Size || i > 0 && rank <= members[i-1] {
+			return fmt.Errorf("its invitation has rank %d out of order, or out of range", rank)
+		}
+	}
+	if !slices.Contains(members, m.Rank) {
+		return fmt.Errorf("its invitation leaves out rank %d", m.Rank)
+	}
+	return nil
 }
 
 func (p *peer) note(said message) {
