@@ -78,7 +78,9 @@ func (s *Server) receiveAll(ctx context.Context, conn *storewire.Conn, mode fs.F
 		switch {
 		case err != nil:
 		case m.Op == storewire.Record:
-			s.table.adopt(m)
+			if err = s.table.inherit(m); err != nil {
+				sys.Close(m.FDs...)
+			}
 		case m.Op == storewire.OK && len(m.FDs) == 1:
 			s.socket, err = listener.Inherit(m.FDs[0], s.path, mode)
 		default:

@@ -257,6 +257,9 @@ func (c *client) commit() error {
 		if i := slices.IndexFunc(r.Earlier, func(p storewire.Past) bool { return p.ID == c.request.ID }); i >= 0 {
 			return c.conn.TrySend(storewire.Message{Op: storewire.Stale, Version: r.Earlier[i].Version})
 		}
+		if err := storewire.CheckVersion(r.Version + 1); err != nil && r.ID != c.request.ID {
+			return err
+		}
 		return c.keep(c.content(r.Version+1), "committed")
 	}))
 }

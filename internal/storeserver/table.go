@@ -20,8 +20,6 @@ const (
 	MaxEntries = 4096
 	// maxRecords bounds those and the ones that were removed or lost, of which the oldest are forgotten.
 	maxRecords = 2 * MaxEntries
-	// maxEarlier is how many past versions of an entry are known, so that a commit which is repeated is not made twice.
-	maxEarlier = 8
 )
 
 type key struct{ name, device string }
@@ -59,7 +57,18 @@ func (t *table) sorted() []*record {
 	})
 }
 
-// adopt adds a record of an earlier server.
+// inherit adds a record of an earlier server, without the fields that a record does not have. After an error its files
+// are still the caller's.
+func (t *table) inherit(m storewire.Message) error {
+	if err := m.CheckRecord(); err != nil {
+		return err
+	}
+	m.Readers, m.Resume, m.Code, m.Text = 0, false, "", ""
+	t.adopt(m)
+	return nil
+}
+
+// adopt adds a record, as the most recently changed.
 func (t *table) adopt(m storewire.Message) {
 	t.clock++
 	t.records[keyOf(&m)] = &record{Message: m, changed: t.clock}
@@ -78,11 +87,13 @@ func (t *table) load() (found bool, err error) {
 	}
 	text, err := os.ReadFile(t.path)
 	for line := range strings.Lines(string(text)) {
-		m, failed := storewire.Decode([]byte(line))
-		if err = cmp.Or(failed, m.CheckKey()); err != nil {
+		m, err := storewire.Decode([]byte(line))
+		if err == nil {
+			err = t.inherit(m)
+		}
+		if err != nil {
 			return true, fmt.Errorf("%q is damaged (%w); remove it", t.path, err)
 		}
-		t.adopt(m)
 	}
 	return true, err
 }
@@ -121,7 +132,7 @@ func (t *table) replace(updates ...storewire.Message) error {
 		if old := before[keyOf(&m)]; old != nil && old.ID != m.ID {
 			m.Earlier = old.Earlier
 			if old.ID != "" {
-				m.Earlier = append([]storewire.Past{{ID: old.ID, Version: old.Version}}, old.Earlier[:min(len(old.Earlier), maxEarlier-1)]...)
+				m.Earlier = append([]storewire.Past{{ID: old.ID, Version: old.Version}}, old.Earlier[:min(len(old.Earlier), storewire.MaxEarlier-1)]...)
 			}
 		}
 		t.adopt(m)

@@ -84,6 +84,9 @@ func (m *Manifest) Pack() (room int, err error) {
 			return 0, errs.Invalid("the name of tensor %.200q comes twice, or is not UTF-8", t.Name)
 		}
 		if group[i] = i; t.TiedTo != "" {
+			if t.Name == "" { // it would come first, and the others could not name it
+				return 0, errs.Invalid("a tensor with no name cannot be tied")
+			}
 			other, found := m.Find(t.TiedTo)
 			if group[i] = other; !found || m.Tensors[other].TiedTo != "" {
 				return 0, errs.Invalid("tensor %.200q is tied to %.200q, which is missing or tied itself", t.Name, t.TiedTo)
@@ -164,7 +167,15 @@ func ParseManifest(data []byte, room int) (*Manifest, error) {
 			return nil, fmt.Errorf("tensor %.200q is out of order", t.Name)
 		case t.Offset < 0 || t.Offset%Alignment != 0 || t.Offset > room || t.Size > room-t.Offset:
 			return nil, fmt.Errorf("tensor %.200q is not aligned, or lies outside the memory", t.Name)
+		case t.TiedTo != "" && !t.sharesBytes(m.Tensors[:i]):
+			return nil, fmt.Errorf("tensor %.200q is tied to %.200q, which is not the first that has its bytes", t.Name, t.TiedTo)
 		}
 	}
 	return m, nil
+}
+
+// sharesBytes reports whether t is tied to one of the earlier tensors, which has its bytes and is not tied.
+func (t *Tensor) sharesBytes(earlier []Tensor) bool {
+	i, found := (&Manifest{Tensors: earlier}).Find(t.TiedTo)
+	return found && earlier[i].TiedTo == "" && earlier[i].Offset == t.Offset && earlier[i].Size == t.Size
 }

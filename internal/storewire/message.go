@@ -3,6 +3,7 @@
 package storewire
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -22,6 +23,9 @@ const (
 	MaxName   = 255
 	MaxChunks = 64
 	maxNumber = 1 << 53 // of any size or version
+
+	// MaxEarlier is how many past versions of an entry are known, so that a commit which is repeated is not made twice.
+	MaxEarlier = 8
 )
 
 // Op says what a packet is.
@@ -136,6 +140,19 @@ func (m *Message) CheckKey() error {
 
 // CheckEntry refuses a message that does not hold all of a version, with its files.
 func (m *Message) CheckEntry() error {
+	if err := m.checkContent(); err != nil {
+		return err
+	}
+	if len(m.FDs) != 1+len(m.Chunks) {
+		return errs.Invalid("an entry has a file for its manifest and for each chunk, and not %d files for %d chunks", len(m.FDs), len(m.Chunks))
+	}
+	if _, err := sys.SealedSize(m.FDs[0], MaxManifest); err != nil {
+		return errs.Invalid("the manifest %w", err)
+	}
+	return nil
+}
+
+func (m *Message) checkContent() error {
 	room := 0
 	for _, size := range m.Chunks {
 		if room += size; size <= 0 || int64(size) > maxNumber/MaxChunks {
@@ -145,13 +162,36 @@ func (m *Message) CheckEntry() error {
 	switch {
 	case !idPattern.MatchString(m.ID):
 		return errs.Invalid("an id has 16 to 32 letters and digits")
-	case len(m.Chunks) == 0 || len(m.Chunks) > MaxChunks || len(m.FDs) != 1+len(m.Chunks):
-		return errs.Invalid("an entry has a manifest and 1 to %d chunks, and not %d files for %d chunks", MaxChunks, len(m.FDs), len(m.Chunks))
-	case m.Size < 0 || m.Size > room || m.Tensors < 0 || m.Tensors > MaxTensors || m.Version < 0 || int64(m.Version) >= maxNumber:
-		return errs.Invalid("an entry's size, count of tensors or version is out of range")
+	case len(m.Chunks) == 0 || len(m.Chunks) > MaxChunks:
+		return errs.Invalid("an entry has 1 to %d chunks, and not %d", MaxChunks, len(m.Chunks))
+	case m.Size < 0 || m.Size > room || m.Tensors < 0 || m.Tensors > MaxTensors:
+		return errs.Invalid("an entry's size or count of tensors is out of range")
 	}
-	if _, err := sys.SealedSize(m.FDs[0], MaxManifest); err != nil {
-		return errs.Invalid("the manifest %w", err)
+	return cmp.Or(CheckVersion(m.Version), m.CheckKey())
+}
+
+// CheckVersion refuses a number that not every reader of JSON could hold.
+func CheckVersion(version int) error {
+	if version < 0 || int64(version) >= maxNumber {
+		return errs.Invalid("version %d is out of range", version)
 	}
-	return m.CheckKey()
+	return nil
+}
+
+// CheckRecord refuses what a server cannot have written to its state file, or sent to the next server.
+func (m *Message) CheckRecord() error {
+	for _, past := range m.Earlier {
+		if !idPattern.MatchString(past.ID) || CheckVersion(past.Version) != nil {
+			return errs.Invalid("a past version's id or number is out of range")
+		}
+	}
+	switch {
+	case m.Op != Record || len(m.Earlier) > MaxEarlier:
+		return errs.Invalid("a record has the op %q, and at most %d past versions", Record, MaxEarlier)
+	case len(m.FDs) > 0:
+		return m.CheckEntry()
+	case m.ID != "" || len(m.Chunks) > 0:
+		return m.checkContent()
+	}
+	return cmp.Or(CheckVersion(m.Version), m.CheckKey())
 }
