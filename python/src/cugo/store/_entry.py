@@ -36,6 +36,8 @@ def fetch(
         chunks = tuple(entry.get("chunks", ()))
         if not chunks or len(fds) != 1 + len(chunks):
             raise Error(f"entry {entry.get('name')!r} came without its files")
+        if not all(entry.get(key) for key in ("name", "device", "id")):
+            raise Error("an entry came without its name, its device or its id")
         manifest = manifest or _manifest.read(fds[0], sum(chunks))
         memory = Descriptor(Kind.FD, device.uuid, size=sum(chunks), chunks=chunks, fds=(*fds[1:],))
         with _cuda.relaxed():
@@ -160,7 +162,7 @@ class Entry(Mapping[str, Buffer]):
         new = fetch(self._path, exchange, exchange.answer, self._device)
         with new.memory:
             if differing := _manifest.differences(self._manifest, new.manifest):
-                name, version = new.entry["name"], new.entry["version"]
+                name, version = new.entry["name"], new.entry.get("version", 0)
                 raise LayoutError(f"version {version} of {name!r} has another layout: {differing}")
             if new.memory.size > self._reservation.size:
                 raise LayoutError("the new version has more memory than the addresses hold")

@@ -100,7 +100,7 @@ def pack(
     room = 0
     for name in sorted(tensors):
         t, key = tensors[name]
-        if (first := firsts.setdefault(key, name)) != name:
+        if name and (first := firsts.setdefault(key, name)) != name:  # a tie needs a name
             placed[name] = t._replace(offset=placed[first].offset, tied_to=first)
         else:
             placed[name] = t._replace(offset=room)
@@ -108,27 +108,45 @@ def pack(
     return Manifest(placed, None if metadata is None else dict(metadata)), room
 
 
-def _checked(t: Any, room: int) -> Placed:
-    placed = Placed(t["dtype"], tuple(t["shape"] or ()), t["offset"], t.get("tied_to", ""))
+def _checked(t: Any, room: int, earlier: dict[str, Placed]) -> Placed:
+    name, shape, tied_to = t["name"], t["shape"], t.get("tied_to", "")
+    if type(name) is not str or (earlier and name <= next(reversed(earlier))):
+        raise ValueError(f"tensor {name!r:.200} is out of order")
+    placed = Placed(t["dtype"], () if shape is None else tuple(shape), t["offset"], tied_to)
     numbers = (*placed.shape, placed.offset)
     if not all(type(n) is int and n >= 0 for n in numbers) or len(placed.shape) > MAX_DIMS:
-        raise ValueError(f"tensor {t['name']!r:.200} has a bad shape or offset")
+        raise ValueError(f"tensor {name!r:.200} has a bad shape or offset")
+    if math.prod(placed.shape) * _TYPES[placed.dtype][0] % 8:
+        raise ValueError(f"the elements of tensor {name!r:.200} do not fill whole bytes")
     if placed.offset % ALIGNMENT or placed.offset + placed.size > room:
-        raise ValueError(f"tensor {t['name']!r:.200} is not aligned, or lies outside the memory")
+        raise ValueError(f"tensor {name!r:.200} is not aligned, or lies outside the memory")
+    if tied_to != "":
+        first = earlier.get(tied_to)
+        if not first or first.tied_to or (first.offset, first.size) != (placed.offset, placed.size):
+            raise ValueError(f"tensor {name!r:.200} is not tied to the first that has its bytes")
     return placed
 
 
 def parse(data: bytes, room: int) -> Manifest:
     try:
-        fields = json.loads(data)
-        tensors = {t["name"]: _checked(t, room) for t in fields["tensors"] or ()}
-        return Manifest(tensors, fields["metadata"] and dict(fields["metadata"]))
+        fields = json.loads(data.decode())
+        listed, metadata = fields["tensors"] or (), fields["metadata"]
+        if len(listed) > MAX_TENSORS:
+            raise ValueError("it has too many tensors")
+        if metadata is not None and not all(type(text) is str for text in metadata.values()):
+            raise ValueError("its metadata is not an object of strings")
+        tensors: dict[str, Placed] = {}
+        for t in listed:
+            tensors[t["name"]] = _checked(t, room, tensors)
+        return Manifest(tensors, metadata)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        raise Error(f"the entry's manifest is not valid: {error!r}") from None
+        raise Error(f"the entry's manifest is not valid: {error!r:.500}") from None
 
 
 def read(fd: int, room: int) -> Manifest:
-    return parse(os.pread(fd, min(os.fstat(fd).st_size, MAX_MANIFEST), 0), room)
+    if (size := os.fstat(fd).st_size) > MAX_MANIFEST:
+        raise Error(f"the entry's manifest has more than {MAX_MANIFEST} bytes")
+    return parse(os.pread(fd, size, 0), room)
 
 
 def differences(old: Manifest, new: Manifest) -> str:

@@ -17,6 +17,7 @@ from .._cuda import Device
 from .._errors import Error, RefusedError
 from .._steps import Pause, Readable, Steps, run
 from .._system import close_all
+from .._wire import MAX_SIZE
 from ._errors import NoServerError, NotFoundError
 
 Packet = dict[str, Any]
@@ -48,7 +49,7 @@ class Info:
 
 def info_of(entry: Packet) -> Info:
     counts = (entry.get(key, 0) for key in ("size", "tensors", "readers"))
-    return Info(entry["name"], entry["version"], entry["device"], *counts)
+    return Info(entry.get("name", ""), entry.get("version", 0), entry.get("device", ""), *counts)
 
 
 def checked_name(name: str) -> str:
@@ -119,7 +120,7 @@ class Exchange:
         while True:
             try:
                 data, control, flags, _ = self.socket.recvmsg(
-                    _MAX_PACKET, socket.CMSG_SPACE(4 * _MAX_FDS), socket.MSG_CMSG_CLOEXEC
+                    _MAX_PACKET + 1, socket.CMSG_SPACE(4 * _MAX_FDS), socket.MSG_CMSG_CLOEXEC
                 )
                 break
             except BlockingIOError:
@@ -145,14 +146,33 @@ class Exchange:
             os.close(self.fds.pop())
 
 
+def _is_count(value: object) -> bool:
+    return type(value) is int and 0 <= value <= MAX_SIZE
+
+
+def _has_its_types(packet: Packet) -> bool:
+    texts = (packet.get(key, "") for key in ("op", "name", "device", "id", "code", "text"))
+    counts = (packet.get(key, 0) for key in ("protocol", "version", "size", "tensors", "readers"))
+    chunks = packet.get("chunks", [])
+    return (
+        all(type(text) is str for text in texts)
+        and type(chunks) is list
+        and all(map(_is_count, (*counts, *chunks)))
+    )
+
+
 def _decode(data: bytes) -> Packet:
+    if len(data) > _MAX_PACKET:
+        raise Error(f"a packet of the store's has at most {_MAX_PACKET} bytes")
     try:
-        packet: Packet = json.loads(data)
+        packet = {k: v for k, v in json.loads(data.decode()).items() if v is not None}
         version = packet["protocol"]
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, AttributeError, KeyError, RecursionError):
         raise Error("the other side does not speak the store's protocol") from None
     if version != VERSION:
         raise Error(f"the store's protocol has version {version!r} there, and {VERSION} here")
+    if not _has_its_types(packet):
+        raise Error(f"a packet of the store's has a field that is not valid: {packet!r:.500}")
     if packet.get("op") == "error":
         text = str(packet.get("text")).removeprefix("cugo: ")
         raise _FAILURES.get(packet.get("code", ""), Error)(text)
