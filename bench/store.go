@@ -45,7 +45,7 @@ func storeRows() (rows []row) {
 
 // storeRole is the server and the writer.
 func storeRole(t *trial, r request) steps {
-	own(t, must(store.Listen(t.ctx, r.Path, store.ServerOptions{})))
+	own(t, must(store.Listen(t.ctx, r.Path, store.ListenOptions{})))
 	st := must(store.Dial(t.ctx, r.Path))
 	return steps{"load": func(r request) { check(must(st.Load(t.ctx, "model", r.Path, t.dev, store.LoadOptions{})).Close()) }}
 }

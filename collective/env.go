@@ -24,9 +24,9 @@ func JoinEnv(ctx context.Context, dev *core.Device) (*Comm, error) {
 	if ctx == nil {
 		return nil, errs.Missing("context")
 	}
-	size, noSize := numberIn("WORLD_SIZE", 1, MaxSize)
+	size, noSize := numberIn("WORLD_SIZE", 1, MaxRanks)
 	if noSize != nil {
-		size = MaxSize
+		size = MaxRanks
 	}
 	rank, noRank := numberIn("RANK", 0, size-1)
 	host, noHost := variable("MASTER_ADDR")
@@ -75,7 +75,7 @@ func localDevice() (*core.Device, error) {
 	if os.Getenv("LOCAL_RANK") == "" {
 		return core.OpenDevice(0)
 	}
-	ordinal, err := numberIn("LOCAL_RANK", 0, MaxSize-1)
+	ordinal, err := numberIn("LOCAL_RANK", 0, MaxRanks-1)
 	if err != nil {
 		return nil, err
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/cugo/cugo/internal/roster"
 )
 
-// MaxSize is the most ranks that a communicator can have.
-const MaxSize = roster.MaxSize
+// MaxRanks is the most ranks that a communicator can have.
+const MaxRanks = roster.MaxSize
 
 // ID is what the ranks of one new communicator join by. It is plain data, which marshals to bytes and to
 // JSON, and it serves once.
@@ -74,8 +74,8 @@ func WrapID(ncclID []byte, size int) (ID, error) {
 }
 
 func checkRanks(size int, ranks ...int) error {
-	if size < 1 || size > MaxSize {
-		return errs.Invalid("a communicator has 1 to %d ranks, not %d", MaxSize, size)
+	if size < 1 || size > MaxRanks {
+		return errs.Invalid("a communicator has 1 to %d ranks, not %d", MaxRanks, size)
 	}
 	if i := slices.IndexFunc(ranks, func(rank int) bool { return rank < 0 || rank >= size }); i >= 0 {
 		return errs.Invalid("there is no rank %d among %d, which count from 0", ranks[i], size)

@@ -47,9 +47,9 @@ type KernelCheck uint32
 
 // The checks that [Config.SkipKernelChecks] can turn off.
 const (
-	CheckUninitialized   KernelCheck = 1 << iota // finds [UninitializedRead]
-	CheckRaces                                   // finds [DataRace]
-	CheckSynchronization                         // finds [DivergentBarrier], and a [Deadlock] of threads that spin
+	CheckUninitialized KernelCheck = 1 << iota // finds [UninitializedRead]
+	CheckRaces                                 // finds [DataRace]
+	CheckBarriers                              // finds [DivergentBarrier], and a [Deadlock] of threads that spin
 
 	allKernelChecks = 1<<iota - 1
 )
@@ -193,7 +193,7 @@ func (c Config) options() driver.Options {
 		ConcurrentManaged: has(ConcurrentManaged), SharedShm: has(SharedShm), PeerAccess: has(PeerAccess), RDMA: has(RDMA),
 		NUMA: has(NUMA), SharedPoolTrim: has(SharedPoolTrim),
 		FabricReported: c.Fabric != FabricAbsent, FabricWorks: c.Fabric == FabricWorking, Channel: uint64(c.IMEXChannel),
-		Checks: exec.Checks{Uninitialized: checks(CheckUninitialized), Races: checks(CheckRaces), Synchronization: checks(CheckSynchronization)},
+		Checks: exec.Checks{Uninitialized: checks(CheckUninitialized), Races: checks(CheckRaces), Synchronization: checks(CheckBarriers)},
 		Kernel: kernelNamed, Report: report,
 	}
 	for _, i := range c.visible() {

@@ -278,7 +278,7 @@ func (e *Entry) Sleep(ctx context.Context) error {
 }
 
 func (e *Entry) sleep(ctx context.Context) error {
-	if err := e.site.reservation.Empty(ctx); err != nil {
+	if err := e.site.reservation.Unmap(ctx); err != nil {
 		return err
 	}
 	e.letGo()

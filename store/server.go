@@ -8,8 +8,8 @@ import (
 	"github.com/cugo/cugo/internal/storeserver"
 )
 
-// ServerOptions are the choices of [Listen].
-type ServerOptions struct {
+// ListenOptions are the choices of [Listen].
+type ListenOptions struct {
 	// AllowUser, if not nil, says which other users may connect. They can read, replace and remove every entry.
 	AllowUser func(uid int) bool
 	// Logger, if not nil, hears of each commit, removal and refusal.
@@ -23,7 +23,7 @@ type Server struct{ impl *storeserver.Server }
 
 // Listen starts a server, at a path as for [Dial]. Beside the socket it keeps a small file, whose name ends in ".state",
 // by which the next server knows the current versions. ctx bounds only the start.
-func Listen(ctx context.Context, path string, opts ServerOptions) (*Server, error) {
+func Listen(ctx context.Context, path string, opts ListenOptions) (*Server, error) {
 	if ctx == nil {
 		return nil, errs.Missing("context")
 	}

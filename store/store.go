@@ -145,16 +145,16 @@ func (c *Client) call(ctx context.Context, request storewire.Message) (conn *sto
 
 // Info describes a version of an entry.
 type Info struct {
-	Name    string    `json:"name"`       // 1 to 255 bytes of UTF-8
-	Version int       `json:"version"`    // 1 for the first, and higher for each after it
-	Device  core.UUID `json:"device"`     // the GPU that it is on
-	Size    int       `json:"size_bytes"` // of its tensors, with tied ones counted once
-	Tensors int       `json:"tensors"`    // how many it has
-	Readers int       `json:"readers"`    // how many had this version open and awake, when the server answered
+	Name        string    `json:"name"`         // 1 to 255 bytes of UTF-8
+	Version     int       `json:"version"`      // 1 for the first, and higher for each after it
+	Device      core.UUID `json:"device"`       // the GPU that it is on
+	Size        int       `json:"size_bytes"`   // of its tensors, with tied ones counted once
+	TensorCount int       `json:"tensor_count"` // tied ones included
+	Readers     int       `json:"readers"`      // how many had this version open and awake, when the server answered
 }
 
 func infoOf(m storewire.Message) Info {
-	info := Info{Name: m.Name, Version: m.Version, Size: m.Size, Tensors: m.Tensors, Readers: m.Readers}
+	info := Info{Name: m.Name, Version: m.Version, Size: m.Size, TensorCount: m.Tensors, Readers: m.Readers}
 	_ = info.Device.UnmarshalText([]byte(m.Device)) // the server has checked it
 	return info
 }

@@ -110,7 +110,7 @@ func (w *Writer) Commit(ctx context.Context) (*Entry, error) {
 		}
 		return nil, err
 	}
-	if err := w.site.reservation.Empty(ctx); err != nil {
+	if err := w.site.reservation.Unmap(ctx); err != nil {
 		return nil, err
 	}
 	conn, answer, err := w.client.call(ctx, w.commit)

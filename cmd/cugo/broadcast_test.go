@@ -35,7 +35,7 @@ func newCluster(t *testing.T) cluster {
 	c.address = spare.Addr().String()
 	require.NoError(t, spare.Close())
 	for rank := range clusterSize {
-		server, err := store.Listen(t.Context(), c.socketOf(rank), store.ServerOptions{})
+		server, err := store.Listen(t.Context(), c.socketOf(rank), store.ListenOptions{})
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, server.Close()) })
 	}

@@ -159,7 +159,7 @@ func (d *storeDemo) attach(ctx context.Context) (*child, *os.File, error) {
 }
 
 func runStoreServer(ctx context.Context) (o outcome, err error) {
-	server, err := store.Listen(ctx, "", store.ServerOptions{})
+	server, err := store.Listen(ctx, "", store.ListenOptions{})
 	if err == nil {
 		<-server.Done()
 	}

@@ -96,7 +96,7 @@ func ls(ctx context.Context, args []string) error {
 func printEntries(entries ...store.Info) error {
 	rows := []string{"NAME\tVERSION\tDEVICE\tSIZE\tTENSORS\tREADERS"}
 	for _, e := range entries {
-		rows = append(rows, fmt.Sprintf("%s\t%d\t%v\t%s\t%d\t%d", asText(e.Name), e.Version, e.Device, formatSize(e.Size), e.Tensors, e.Readers))
+		rows = append(rows, fmt.Sprintf("%s\t%d\t%v\t%s\t%d\t%d", asText(e.Name), e.Version, e.Device, formatSize(e.Size), e.TensorCount, e.Readers))
 	}
 	return printTable(rows)
 }
@@ -105,7 +105,7 @@ func printEntries(entries ...store.Info) error {
 type listing struct {
 	store.Info
 	Metadata map[string]string `json:"metadata"`
-	Tensors  []listedTensor    `json:"tensors"` // in place of their count
+	Tensors  []listedTensor    `json:"tensors"`
 }
 
 type listedTensor struct {

@@ -125,7 +125,7 @@ func load(ctx context.Context, args []string) error {
 		return err
 	}
 	info := entry.Info()
-	fmt.Printf("loaded %s, version %d, on %s: %d tensors, %s\n", asText(t.name), info.Version, t.where, info.Tensors, rate(info.Size, time.Since(start)))
+	fmt.Printf("loaded %s, version %d, on %s: %d tensors, %s\n", asText(t.name), info.Version, t.where, info.TensorCount, rate(info.Size, time.Since(start)))
 	return entry.Close()
 }
 
@@ -146,7 +146,7 @@ func save(ctx context.Context, args []string) error {
 		return err
 	}
 	info := entry.Info()
-	fmt.Printf("saved %s, version %d, to %s: %d tensors, %s\n", asText(t.name), info.Version, asText(t.path), info.Tensors, rate(info.Size, time.Since(start)))
+	fmt.Printf("saved %s, version %d, to %s: %d tensors, %s\n", asText(t.name), info.Version, asText(t.path), info.TensorCount, rate(info.Size, time.Since(start)))
 	return nil
 }
 

@@ -71,7 +71,7 @@ func (r replication) send(ctx context.Context, entry *store.Entry) error {
 		return err
 	}
 	fmt.Printf("sent %s, version %d, from %s to %d of %d ranks: %d tensors, %s\n",
-		asText(r.name), info.Version, r.where, r.comm.Size()-1, r.comm.Size(), info.Tensors, rate(info.Size, time.Since(start)))
+		asText(r.name), info.Version, r.where, r.comm.Size()-1, r.comm.Size(), info.TensorCount, rate(info.Size, time.Since(start)))
 	return nil
 }
 
@@ -100,7 +100,7 @@ func (r replication) receive(ctx context.Context) error {
 	if err == nil {
 		defer entry.Close()
 		info := entry.Info()
-		fmt.Printf("received %s, version %d, on %s: %d tensors, %s\n", asText(r.name), info.Version, r.where, info.Tensors, rate(info.Size, time.Since(start)))
+		fmt.Printf("received %s, version %d, on %s: %d tensors, %s\n", asText(r.name), info.Version, r.where, info.TensorCount, rate(info.Size, time.Since(start)))
 	}
 	return r.agree(ctx, stepCommit, err)
 }

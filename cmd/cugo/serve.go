@@ -41,7 +41,7 @@ Flags:
 func serve(ctx context.Context, args []string) error {
 	flags := newFlags()
 	socket, metrics := flags.String("socket", "", ""), flags.String("metrics", "", "")
-	opts := store.ServerOptions{Logger: slog.New(slog.NewTextHandler(os.Stderr, nil))}
+	opts := store.ListenOptions{Logger: slog.New(slog.NewTextHandler(os.Stderr, nil))}
 	flags.BoolVar(&opts.Replace, "replace", false, "")
 	var allowed []string
 	flags.Func("allow-user", "", func(text string) error {

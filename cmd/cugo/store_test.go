@@ -92,7 +92,7 @@ func TestTheStoresCommands(t *testing.T) {
 		return map[string]any{"name": name, "dtype": "F16", "shape": []any{16.0, 32.0}, "size_bytes": 1024.0}
 	}
 	require.Equal(t, []map[string]any{{
-		"name": name, "version": 1.0, "size_bytes": 2048.0, "metadata": map[string]any{"note": "two\twords"}, "tensors": []any{described("bias"), described(tensor)},
+		"name": name, "version": 1.0, "size_bytes": 2048.0, "tensor_count": 2.0, "metadata": map[string]any{"note": "two\twords"}, "tensors": []any{described("bias"), described(tensor)},
 	}}, listed)
 
 	s.cugo("save", name, "out", "--device", device, "--driver", "sim").exits(0)
@@ -194,7 +194,7 @@ func TestOnlyAdmittedUsersConnect(t *testing.T) {
 	_, stderr = asStranger("ls").exits(1)
 	require.Contains(t, stderr, "permission denied")
 
-	server, err := store.Listen(t.Context(), s.socket(), store.ServerOptions{Replace: true, AllowUser: func(uid int) bool { return uid == 1 }})
+	server, err := store.Listen(t.Context(), s.socket(), store.ListenOptions{Replace: true, AllowUser: func(uid int) bool { return uid == 1 }})
 	require.NoError(t, err)
 	_, stderr = asStranger("ls").exits(1)
 	require.Contains(t, stderr, "user 54321 may not connect")

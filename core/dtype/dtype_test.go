@@ -10,11 +10,11 @@ import (
 
 func TestKnownValues(t *testing.T) {
 	for bits, want := range map[uint16]float32{0x3c00: 1, 0xc100: -2.5, 0x7bff: 65504, 0x0400: 0x1p-14, 1: 0x1p-24, 0xfc00: float32(math.Inf(-1))} {
-		require.Equal(t, want, Half{bits}.Float32())
+		require.Equal(t, want, Float16{bits}.Float32())
 	}
 	require.Equal(t, float32(-2.5), BFloat16{0xc020}.Float32())
-	require.Equal(t, "[1.5 +Inf NaN NaN]", fmt.Sprint([]any{NewBFloat16(1.5), NewHalf(1e9),
-		NewHalf(float32(math.NaN())), NewBFloat16(math.Float32frombits(0x7f800001))}))
+	require.Equal(t, "[1.5 +Inf NaN NaN]", fmt.Sprint([]any{NewBFloat16(1.5), NewFloat16(1e9),
+		NewFloat16(float32(math.NaN())), NewBFloat16(math.Float32frombits(0x7f800001))}))
 }
 
 // Each pair of neighbours is checked at both ends, at its middle, and on each side of that.
@@ -24,7 +24,7 @@ func TestRounding(t *testing.T) {
 		value    func(uint16) float32
 		infinite uint16
 	}{
-		"half":     {func(f float32) uint16 { return NewHalf(f).Bits }, func(b uint16) float32 { return Half{b}.Float32() }, 0x7c00},
+		"half":     {func(f float32) uint16 { return NewFloat16(f).Bits }, func(b uint16) float32 { return Float16{b}.Float32() }, 0x7c00},
 		"bfloat16": {func(f float32) uint16 { return NewBFloat16(f).Bits }, func(b uint16) float32 { return BFloat16{b}.Float32() }, 0x7f80},
 	} {
 		for bits := range format.infinite {

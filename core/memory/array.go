@@ -51,13 +51,13 @@ func (a *Array[T]) elementSize() int { return max(int(unsafe.Sizeof(*new(T))), 1
 // Len returns the number of elements.
 func (a *Array[T]) Len() int { return a.Buffer().Size() / a.elementSize() }
 
-// Slice returns the elements from start up to end, with no copy. Like a [Buffer.View], the result has its
-// own Close, and keeps the whole allocation until then.
-func (a *Array[T]) Slice(start, end int) (*Array[T], error) {
-	if a.Buffer().impl().Valid() && (start < 0 || end < start || end > a.Len()) {
-		return nil, errs.Invalid("[%d:%d] is outside an array of %d elements", start, end, a.Len())
+// View is [Buffer.View] in elements: n of them, from offset on. The result has its own Close, and keeps the
+// whole allocation until then.
+func (a *Array[T]) View(offset, n int) (*Array[T], error) {
+	if a.Buffer().impl().Valid() && (offset < 0 || n < 0 || offset > a.Len() || n > a.Len()-offset) {
+		return nil, errs.Invalid("a view of %d at offset %d is outside an array of %d elements", n, offset, a.Len())
 	}
-	view, err := a.Buffer().View(start*a.elementSize(), (end-start)*a.elementSize())
+	view, err := a.Buffer().View(offset*a.elementSize(), n*a.elementSize())
 	return (*Array[T])(view), err
 }
 
@@ -79,7 +79,7 @@ func (a *Array[T]) Download(ctx context.Context, s *core.Stream, dst []T) error 
 
 func (a *Array[T]) checkLen(n int) error {
 	if a.Buffer().impl().Valid() && n != a.Len() {
-		return errs.Invalid("the slice has %d elements and the array %d; take an Array.Slice to copy a part", n, a.Len())
+		return errs.Invalid("the slice has %d elements and the array %d; take an Array.View to copy a part", n, a.Len())
 	}
 	return nil
 }

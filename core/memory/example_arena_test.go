@@ -44,7 +44,7 @@ func ExampleReservation() {
 	exec := must(graph.Instantiate(core.InstantiateOptions{}))
 	defer exec.Close()
 
-	check(r.Empty(ctx))
+	check(r.Unmap(ctx))
 	fmt.Println(errors.Is(exec.Launch(s), core.ErrInvalid))
 	refill()
 	got := make([]int32, 2)

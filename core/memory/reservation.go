@@ -55,9 +55,9 @@ func (r *Reservation) View(offset, size int) (*Buffer, error) {
 // emptied. Map orders no work.
 func (r *Reservation) Map(b *Buffer) error { return r.impl().Map(b.impl()) }
 
-// Empty refuses new work on the reservation's buffers, waits for the streams that used them, and unmaps the
+// Unmap refuses new work on the reservation's buffers, waits for the streams that used them, and unmaps the
 // memory (cuMemUnmap). If ctx ends first, the memory stays and takes work again.
-func (r *Reservation) Empty(ctx context.Context) error { return r.impl().Empty(ctx) }
+func (r *Reservation) Unmap(ctx context.Context) error { return r.impl().Unmap(ctx) }
 
 // Close does not wait. The addresses, and any memory in them, are freed after the last buffer and its work.
 func (r *Reservation) Close() error { return r.impl().Close() }

@@ -21,7 +21,7 @@ func scalar(code string, size int) form { return form{code, size, size, size} }
 
 var (
 	address  = scalar("bindings.DevicePtr", 8)
-	half     = scalar("dtype.Half", 2)
+	half     = scalar("dtype.Float16", 2)
 	bfloat16 = scalar("dtype.BFloat16", 2)
 )
 

@@ -29,7 +29,7 @@ const (
 	retryAfter = 10 * time.Millisecond
 )
 
-// Options are documented by store.ServerOptions.
+// Options are documented by store.ListenOptions.
 type Options struct {
 	AllowUser func(uid int) bool
 	Logger    *slog.Logger

@@ -166,8 +166,8 @@ func devicesOf(chunks []*chunk) (ordinals []int) {
 	return slices.Compact(ordinals)
 }
 
-// Empty refuses new work, waits for that which is queued, and unmaps. If it fails to wait, nothing has changed.
-func (r *Reservation) Empty(ctx context.Context) error {
+// Unmap refuses new work, waits for that which is queued, and unmaps. If it fails to wait, nothing has changed.
+func (r *Reservation) Unmap(ctx context.Context) error {
 	if ctx == nil {
 		return errs.Missing("context")
 	}
@@ -222,7 +222,7 @@ func (r *Reservation) Close() error {
 // Enter implements gpu.Site.
 func (r *Reservation) Enter(a *gpu.Alloc) (err error) {
 	r.inside.Add(1)
-	emptying := r.emptying.Load() // first, since Empty ends by clearing it
+	emptying := r.emptying.Load() // first, since Unmap ends by clearing it
 	switch c := r.content.Load(); {
 	case c == nil || emptying:
 		err = errs.Invalid("the buffer's reservation is empty; give it memory with Reservation.Map")

@@ -173,6 +173,6 @@ func TestReservationKeepsAReceivedBuffersLease(t *testing.T) {
 		require.ErrorContains(t, memory.Fill(e.S, view, uint8(0)), "read-only")
 		require.ErrorContains(t, b.Send(e.Ctx, e.S, view, nil), "share the buffer that was mapped")
 		blocks(t, func(ctx context.Context) error { return a.WaitReturned(ctx, sent) })
-		require.NoError(t, errors.Join(r.Empty(e.Ctx), a.WaitReturned(e.Ctx, sent)))
+		require.NoError(t, errors.Join(r.Unmap(e.Ctx), a.WaitReturned(e.Ctx, sent)))
 	}
 }

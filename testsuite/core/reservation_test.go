@@ -39,7 +39,7 @@ func TestGraphOutlivesTheMemoryOfAReservation(t *testing.T) {
 	}))(t)
 	exec := h.Own(graph.Instantiate(core.InstantiateOptions{}))(t)
 	for seed := range uint32(4) {
-		require.NoError(t, errors.Join(exec.Launch(e.S), r.Empty(e.Ctx), r.Empty(e.Ctx)))
+		require.NoError(t, errors.Join(exec.Launch(e.S), r.Unmap(e.Ctx), r.Unmap(e.Ctx)))
 		e.Check(e.S, out, seed, 1)
 		view := h.Own(b.View(4, 4))(t)
 		for _, err := range []error{
@@ -61,13 +61,13 @@ func TestEmptyWaitsForQueuedWork(t *testing.T) {
 	e.Sync()
 	open := e.Hold(s)
 	wrong := e.Verify(s, b, 1, 0)
-	require.ErrorIs(t, r.Empty(soon(t)), context.DeadlineExceeded)
+	require.ErrorIs(t, r.Unmap(soon(t)), context.DeadlineExceeded)
 	e.Check(e.S, b, 1, 0)
 	require.NoError(t, errors.Join(b.Close(), r.Close()))
 	open()
 	e.Sync()
 	assert.Zero(t, wrong())
-	refused(t, r.Empty(e.Ctx), core.ErrClosed)
+	refused(t, r.Unmap(e.Ctx), core.ErrClosed)
 }
 
 func TestWorkThatRacesWithEmptyIsDoneOrRefused(t *testing.T) {
@@ -81,7 +81,7 @@ func TestWorkThatRacesWithEmptyIsDoneOrRefused(t *testing.T) {
 			if i == 0 {
 				err = r.Map(source)
 				time.Sleep(100 * time.Microsecond)
-				err = errors.Join(err, r.Empty(e.Ctx))
+				err = errors.Join(err, r.Unmap(e.Ctx))
 			} else if err = e.K.AddWords.Launch(streams[i], core.Linear(1), b, uint64(1), uint32(1)); err == nil {
 				launched.Add(1)
 			} else if errors.Is(err, core.ErrInvalid) {

@@ -43,11 +43,11 @@ func TestTypedParameters(t *testing.T) {
 		require.NoError(t, k.Numbers(e.S, one, doubles, true, 'a', -3, 60000, -5, 1<<40, 0.5, -0.25, typed.ModeBack))
 		assert.Equal(t, []float64{1, 'a', -3, 60000, -5, 1 << 40, 0.5, -0.25, -1, 1000}, elements(t, e, doubles))
 
-		floats, rounded := arrayOf(t, e, make([]float32, 4)...), arrayOf(t, e, dtype.Half{})
+		floats, rounded := arrayOf(t, e, make([]float32, 4)...), arrayOf(t, e, dtype.Float16{})
 		pairs := arrayOf(t, e, dtype.Vec2[dtype.BFloat16]{}, dtype.Vec2[dtype.BFloat16]{X: dtype.NewBFloat16(4)})
-		require.NoError(t, k.Halves(e.S, one, floats, dtype.NewHalf(1.5), dtype.NewBFloat16(-2), dtype.Vec2[dtype.Half]{Y: dtype.NewHalf(3)}, pairs, rounded))
+		require.NoError(t, k.Halves(e.S, one, floats, dtype.NewFloat16(1.5), dtype.NewBFloat16(-2), dtype.Vec2[dtype.Float16]{Y: dtype.NewFloat16(3)}, pairs, rounded))
 		assert.Equal(t, []float32{1.5, -2, 3, 4}, elements(t, e, floats))
-		assert.Equal(t, []dtype.Half{dtype.NewHalf(0.1)}, elements(t, e, rounded))
+		assert.Equal(t, []dtype.Float16{dtype.NewFloat16(0.1)}, elements(t, e, rounded))
 
 		vector := h.Must(memory.AsArray[dtype.Vec4[float32]](floats.Buffer()))(t)
 		require.NoError(t, k.Vectors(e.S, one, vector, dtype.Vec2[int8]{Y: -1}, dtype.Vec3[float32]{Z: 2}, dtype.Vec3[uint32]{Y: 3}, dtype.Vec2[float64]{Y: 4}))
@@ -83,7 +83,7 @@ func TestTypedPointers(t *testing.T) {
 	e := h.New(t)
 	k := h.Own(typed.LoadForms(e.Dev))(t)
 	sum, numbers, rows := arrayOf[int32](t, e, 0), arrayOf[int32](t, e, 1, 20, 300), arrayOf(t, e, [2]int32{}, [2]int32{4000})
-	second := h.Own(numbers.Slice(1, 2))(t)
+	second := h.Own(numbers.View(1, 1))(t)
 	indirect, span := arrayOf(t, e, second.Buffer().Ptr()), typed.Span{Start: numbers.Buffer().Ptr(), Count: 3}
 	for range 2 {
 		for optional, want := range map[*memory.Array[int32]]int32{second: 4341, memory.Null[int32](): 4320} {
@@ -99,8 +99,8 @@ func TestTypedLaunchesRefuseWrongMemory(t *testing.T) {
 	k := h.Own(typed.LoadForms(e.Dev))(t)
 	floats := arrayOf(t, e, make([]float32, 8)...)
 	aligned := h.Must(memory.AsArray[dtype.Vec4[float32]](floats.Buffer()))(t)
-	shifted := h.Must(memory.AsArray[dtype.Vec4[float32]](h.Own(floats.Slice(1, 5))(t).Buffer()))(t)
-	closed := h.Must(aligned.Slice(0, 1))(t)
+	shifted := h.Must(memory.AsArray[dtype.Vec4[float32]](h.Own(floats.View(1, 4))(t).Buffer()))(t)
+	closed := h.Must(aligned.View(0, 1))(t)
 	require.NoError(t, closed.Close())
 	vectors := func(out *memory.Array[dtype.Vec4[float32]]) error {
 		return k.Vectors(e.S, one, out, dtype.Vec2[int8]{}, dtype.Vec3[float32]{}, dtype.Vec3[uint32]{}, dtype.Vec2[float64]{})
@@ -142,24 +142,24 @@ func TestLaunchTakesOtherTypesThanTheFirstTime(t *testing.T) {
 func TestArrays(t *testing.T) {
 	e := h.New(t)
 	a := arrayOf[int16](t, e, 1, 2, 3, 4, 5)
-	middle := h.Own(a.Slice(1, 4))(t)
+	middle := h.Own(a.View(1, 3))(t)
 	require.NoError(t, middle.Upload(e.Ctx, e.S, []int16{7, 8, 9}))
 	assert.Equal(t, []int16{1, 7, 8, 9, 5}, elements(t, e, a))
-	assert.Zero(t, h.Own(a.Slice(5, 5))(t).Len()+memory.Null[int16]().Len()+(*memory.Array[int16])(nil).Len())
+	assert.Zero(t, h.Own(a.View(5, 0))(t).Len()+memory.Null[int16]().Len()+(*memory.Array[int16])(nil).Len())
 
-	for _, bounds := range [][2]int{{-1, 1}, {2, 1}, {0, 6}, {0, 1 << (8*unsafe.Sizeof(0) - 2)}} {
-		refused(t, h.Err(a.Slice(bounds[0], bounds[1])), core.ErrInvalid, "5 elements")
+	for _, bounds := range [][2]int{{-1, 1}, {2, -1}, {5, 1}, {0, 6}, {0, 1 << (8*unsafe.Sizeof(0) - 2)}} {
+		refused(t, h.Err(a.View(bounds[0], bounds[1])), core.ErrInvalid, "5 elements")
 	}
 	refused(t, a.Upload(e.Ctx, e.S, make([]int16, 4)), core.ErrInvalid, "4 elements")
 	refused(t, a.Download(e.Ctx, e.S, make([]int16, 6)), core.ErrInvalid, "6 elements")
 	refused(t, h.Err(memory.AsArray[float32](a.Buffer())), core.ErrInvalid, "whole elements")
-	refused(t, h.Err(memory.AsArray[float32](h.Own(a.Slice(1, 3))(t).Buffer())), core.ErrInvalid, "aligned to 4")
+	refused(t, h.Err(memory.AsArray[float32](h.Own(a.View(1, 2))(t).Buffer())), core.ErrInvalid, "aligned to 4")
 	refused(t, h.Err(memory.AsArray[*int](a.Buffer())), core.ErrInvalid, "Go pointers")
 	refused(t, h.Err(memory.AsArray[byte](nil)), core.ErrInvalid, "nil")
 
 	require.NoError(t, h.Must(memory.AsArray[byte](a.Buffer()))(t).Close())
 	refused(t, h.Err(memory.AsArray[byte](a.Buffer())), core.ErrClosed)
-	refused(t, h.Err(a.Slice(0, 1)), core.ErrClosed)
+	refused(t, h.Err(a.View(0, 1)), core.ErrClosed)
 	assert.Equal(t, []int16{7, 8, 9}, elements(t, e, middle))
 }
 

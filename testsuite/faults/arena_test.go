@@ -85,9 +85,9 @@ var arenaScenarios = scenarios{
 		r.expect(view)
 		return func() error { return reservation.Map(source) }
 	},
-	"memory.Reservation.Empty": func(r *rig) operation {
+	"memory.Reservation.Unmap": func(r *rig) operation {
 		reservation := r.mapped()
-		return func() error { return reservation.Empty(r.Ctx) }
+		return func() error { return reservation.Unmap(r.Ctx) }
 	},
 	"memory.Reservation.Close": func(r *rig) operation {
 		r.waits = true

@@ -33,7 +33,7 @@ var arrayScenarios = scenarios{
 func (q quiet) arrays() {
 	a := q.array()
 	q.as("memory.AsArray", func() error { return h.Err(memory.AsArray[uint32](a.Buffer())) })
-	q.as("memory.Array.Slice", func() error { return q.made(a.Slice(0, 4)) })
+	q.as("memory.Array.View", func() error { return q.made(a.View(0, 4)) })
 	q.as("memory.Array.Buffer", func() error { require.Equal(q.t, size, a.Buffer().Size()); return nil })
 	q.as("memory.Array.Len", func() error { require.Equal(q.t, size, a.Len()); return nil })
 	q.as("memory.Null", func() error { require.Zero(q.t, memory.Null[byte]().Len()); return nil })

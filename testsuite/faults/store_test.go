@@ -68,7 +68,7 @@ func (r *rig) shop() shop {
 	folder := h.Must(os.MkdirTemp("", "faults"))(r.t) // short enough for a socket's path
 	r.t.Cleanup(func() { assert.NoError(r.t, os.RemoveAll(folder)) })
 	path := filepath.Join(folder, "s")
-	h.Own(store.Listen(r.Ctx, path, store.ServerOptions{}))(r.t)
+	h.Own(store.Listen(r.Ctx, path, store.ListenOptions{}))(r.t)
 	r.waits = true
 	return shop{r, h.Must(store.Dial(r.Ctx, path))(r.t)}
 }

@@ -41,7 +41,7 @@ func newCluster(t *testing.T) *cluster {
 	c.Env = h.New(t)
 	for rank := range c.stores {
 		c.paths[rank] = socketPath(t)
-		h.Own(store.Listen(c.Ctx, c.paths[rank], store.ServerOptions{}))(t)
+		h.Own(store.Listen(c.Ctx, c.paths[rank], store.ListenOptions{}))(t)
 		c.stores[rank] = h.Must(store.Dial(c.Ctx, c.paths[rank]))(t)
 	}
 	return c

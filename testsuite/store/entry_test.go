@@ -38,7 +38,7 @@ func TestAnEntryIsNamedTypedAlignedAndReadOnly(t *testing.T) {
 	}
 	require.Equal(t, model(), tensors)
 	r.awaitReaders(1)
-	want := store.Info{Name: "m", Version: 1, Device: r.Dev.UUID(), Size: 192*h.KiB + 136, Tensors: 4, Readers: 1}
+	want := store.Info{Name: "m", Version: 1, Device: r.Dev.UUID(), Size: 192*h.KiB + 136, TensorCount: 4, Readers: 1}
 	require.Equal(t, store.Description{Info: want, Metadata: entry.Metadata(), Tensors: model()}, h.Must(r.st.Describe(r.Ctx, "m", r.Dev.UUID()))(t))
 
 	require.ErrorIs(t, h.Err(entry.Tensor("bias")), store.ErrNotFound)
@@ -189,7 +189,7 @@ func TestReadersRefillTheNextServerWithWhatIsCurrent(t *testing.T) {
 	require.ErrorIs(t, h.Err(store.Dial(r.Ctx, r.path)), store.ErrNoServer)
 	err := h.Err(r.st.List(r.brief()))
 	require.True(t, timedOut(err) && errors.Is(err, store.ErrNoServer), err)
-	r.serve(store.ServerOptions{})
+	r.serve(store.ListenOptions{})
 	time.Sleep(2 * moment)
 	r.awaitReaders(1)
 	for _, entry := range append(entries, r.open("kept")) {
@@ -214,7 +214,7 @@ func TestAReplacementLosesNoEntryAndRefusesNoClient(t *testing.T) {
 	}
 	for range 20 {
 		old := r.server
-		r.serve(store.ServerOptions{Replace: true})
+		r.serve(store.ListenOptions{Replace: true})
 		<-old.Done()
 	}
 	stop()

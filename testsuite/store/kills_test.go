@@ -20,7 +20,7 @@ import (
 var serverRole = h.NewRole("server", func(t *testing.T, parent *h.Parent) {
 	var path string
 	parent.Recv(&path)
-	server := h.Must(store.Listen(t.Context(), path, store.ServerOptions{}))(t)
+	server := h.Must(store.Listen(t.Context(), path, store.ListenOptions{}))(t)
 	parent.Send("ready")
 	<-server.Done()
 })
@@ -146,7 +146,7 @@ func TestAnotherWorkerTakesOverFromAKilledCreator(t *testing.T) {
 	creator.Expect("ready")
 	creator.Expect("creating")
 	create := func(ctx context.Context) (*store.Entry, error) { return write(t, r.Env, r.st, "m", 2).Commit(ctx) }
-	r.serve(store.ServerOptions{Replace: true})
+	r.serve(store.ListenOptions{Replace: true})
 	waiting, cancel := context.WithTimeout(r.Ctx, 2*time.Second) // longer than a new server holds claims back
 	defer cancel()
 	require.True(t, timedOut(h.Err(r.st.OpenOrCreate(waiting, "m", r.Dev, create))))

@@ -39,12 +39,12 @@ type rig struct {
 
 func begin(t *testing.T) *rig {
 	r := &rig{Env: h.New(t), t: t, path: socketPath(t)}
-	r.serve(store.ServerOptions{})
+	r.serve(store.ListenOptions{})
 	r.st = h.Must(store.Dial(r.Ctx, r.path))(t)
 	return r
 }
 
-func (r *rig) serve(opts store.ServerOptions) {
+func (r *rig) serve(opts store.ListenOptions) {
 	r.server = h.Own(store.Listen(r.Ctx, r.path, opts))(r.t)
 }
 

@@ -186,7 +186,7 @@ func (m *FormsModule) FillShorts(s *core.Stream, cfg core.LaunchConfig, out *mem
 }
 
 // Halves queues halves(float *out, __half h, __nv_bfloat16 b, __half2 pair, const __nv_bfloat162 *pairs, __half *rounded) on s.
-func (m *FormsModule) Halves(s *core.Stream, cfg core.LaunchConfig, out *memory.Array[float32], h dtype.Half, b dtype.BFloat16, pair dtype.Vec2[dtype.Half], pairs *memory.Array[dtype.Vec2[dtype.BFloat16]], rounded *memory.Array[dtype.Half]) error {
+func (m *FormsModule) Halves(s *core.Stream, cfg core.LaunchConfig, out *memory.Array[float32], h dtype.Float16, b dtype.BFloat16, pair dtype.Vec2[dtype.Float16], pairs *memory.Array[dtype.Vec2[dtype.BFloat16]], rounded *memory.Array[dtype.Float16]) error {
 	return m.Kernels.Halves.Launch(s, cfg, out.Buffer(), h, b, pair, pairs.Buffer(), rounded.Buffer())
 }
 
