@@ -51,6 +51,10 @@ func (g *graphAlloc) Free(a *Alloc) (err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	g.open = false
+	if c.ended && a.dev.Blocked() {
+		a.dev.Later(g.lockAndFreeLive)
+		return nil
+	}
 	if c.ended {
 		return g.freeLive()
 	}
@@ -82,11 +86,13 @@ func (g *graphAlloc) freeLive() error {
 		a.ForgetStreams()
 		return errors.Join(err, a.dev.FreeUnused(a.ptr), a.dev.releasePoolMemory())
 	}
-	return errors.Join(err, a.dev.after(streams, func() error {
-		g.capture.mu.Lock()
-		defer g.capture.mu.Unlock()
-		return g.freeLive()
-	}))
+	return errors.Join(err, a.dev.after(streams, g.lockAndFreeLive))
+}
+
+func (g *graphAlloc) lockAndFreeLive() error {
+	g.capture.mu.Lock()
+	defer g.capture.mu.Unlock()
+	return g.freeLive()
 }
 
 // freeOn frees live memory on s, which comes after every stream that used it.

@@ -25,10 +25,11 @@ type endFunc func() error
 
 func (f endFunc) end() error { return f() }
 
-// soon ends an object now, unless the driver would hold up the caller. An import is never put off, since
-// its caller goes on to tell the exporter that the memory may be freed.
+// soon ends an object now, unless the driver would hold up the caller. Two kinds are never put off: an import,
+// whose caller goes on to tell the exporter that the memory may be freed, and a graph's memory, whose close
+// its capture or its next launch must see.
 func (d *Device) soon(object ender) error {
-	if d.blocked.Load() && !isImport(object) {
+	if d.blocked.Load() && !endsAtOnce(object) {
 		d.Later(object.end)
 		return nil
 	}
@@ -38,9 +39,9 @@ func (d *Device) soon(object ender) error {
 // Soon makes a release now, unless the driver would hold up the caller.
 func (d *Device) Soon(release func() error) error { return d.soon(endFunc(release)) }
 
-func isImport(object ender) bool {
+func endsAtOnce(object ender) bool {
 	a, ok := object.(*Alloc)
-	return ok && a.traits&(Imported|Leased) == Imported
+	return ok && (a.traits&(Imported|Leased) == Imported || a.traits&captured != 0)
 }
 
 // moreUsers is made on demand, since most objects have one stream and never leave the process.

@@ -14,6 +14,7 @@ import (
 	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/core"
 	"github.com/cugo/cugo/core/memory"
+	"github.com/cugo/cugo/internal/gpu"
 	"github.com/cugo/cugo/internal/testing/kernels"
 	h "github.com/cugo/cugo/testsuite/internal/harness"
 )
@@ -268,4 +269,24 @@ func TestGraphClosesBesideItsExecutables(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Other closes are put off while a free waits inside the driver for a stream of other code.
+func TestGraphMemoryCountsAsClosedWhileTheDriverIsBlocked(t *testing.T) {
+	e := h.New(t)
+	graphs, pinned := h.Must(memory.NewGraphMemory(e.Dev))(t), e.Alloc(memory.Pinned(), 8)
+	var scratch *memory.Buffer
+	graph := h.Own(e.Dev.Capture(func(s *core.Stream) (err error) { scratch, err = graphs.Alloc(s, 8); return err }))(t)
+	exec := h.Own(graph.Instantiate(core.InstantiateOptions{}))(t)
+	require.NoError(t, errors.Join(exec.Launch(e.S), e.S.Sync(e.Ctx)))
+	foreign := h.Must(e.Driver().StreamCreate(uint32(bindings.StreamNonBlocking)))(t)
+	open, dev := e.HoldHandle(foreign), (*gpu.Device)(e.Dev)
+	require.NoError(t, errors.Join(e.Driver().StreamDestroy(foreign), pinned.Close()))
+	h.Eventually(t, "the free has begun", dev.Blocked)
+	launched := make(chan struct{})
+	defer close(launched)
+	dev.Later(func() error { <-launched; return nil }) // whatever is put off stays so
+	require.NoError(t, h.Returns(t, "Close", scratch.Close))
+	open()
+	require.NoError(t, exec.Launch(e.S))
 }
