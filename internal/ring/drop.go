@@ -27,7 +27,7 @@ func (w *Writer) SlowReaders() (slow []*conn.Conn) {
 	defer w.mu.Unlock()
 	need := w.framesBeforeReuse(w.next)
 	for _, l := range w.liveLinks() {
-		if need > max(l.first, l.theirs.Reached()) && l.page.Load(wordReaderClosed) == 0 && !slices.Contains(slow, l.conn) {
+		if l.owed(need) > max(l.first, l.theirs.Reached()) && !slices.Contains(slow, l.conn) {
 			slow = append(slow, l.conn)
 		}
 	}

@@ -157,6 +157,14 @@ func (l *link) record(slot int) []byte {
 	return l.page.Bytes()[counter.Size+slot*recordSize:][:recordSize]
 }
 
+// owed is how many of so many frames the reader must finish. One that has closed never touched those that it did not release.
+func (l *link) owed(frames uint64) uint64 {
+	if l.page.Load(wordReaderClosed) != 0 {
+		return min(frames, l.page.Load(wordReleased))
+	}
+	return frames
+}
+
 // hold notes that this end's user has taken a slot, or has given it up.
 func (l *link) hold(holding bool) {
 	l.holding.Store(holding)

@@ -188,9 +188,7 @@ func (w *Writer) awaitReader(ctx context.Context, l *link, need uint64, wait boo
 			return false, err
 		}
 	}
-	if l.page.Word(wordReaderClosed).Load() != 0 {
-		need = min(need, l.page.Word(wordReleased).Load()) // it never touched the others
-	}
+	need = l.owed(need)
 	switch done, lost := l.theirs.Outcome(need); {
 	case done || lost != nil:
 		return true, nil

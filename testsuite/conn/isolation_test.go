@@ -206,6 +206,24 @@ func TestRecvWholeMakesNoStreamWait(t *testing.T) {
 	goesOn(t, e)
 }
 
+func TestAReaderThatClosedWithItsWorkStalledCanBeDropped(t *testing.T) {
+	e := begin(t)
+	ring, hungStream := newRing(t, e, sharedPool(e), 1), e.Stream()
+	toHung, atHung := loop(t)
+	require.NoError(t, ring.AddReader(e.Ctx, toHung))
+	hung := h.Own(ipc.JoinRing(e.Ctx, atHung, hungStream))(t)
+	publish(t, e, e.S, ring, 0)
+	h.Must(hung.Next(e.Ctx))(t)
+	wake := e.Hold(hungStream)
+	require.NoError(t, hung.Close())
+	publish(t, e, e.S, ring, 1)
+	blocks(t, e.S.Sync)
+	require.Equal(t, []*ipc.Conn{toHung}, ring.SlowReaders())
+	require.NoError(t, errors.Join(ring.DropReader(toHung), e.S.Sync(e.Ctx)))
+	wake()
+	isLost(t, hungStream.Sync(e.Ctx))
+}
+
 func TestDroppedReaderLearnsThatItsFramesAreNotWhole(t *testing.T) {
 	e := begin(t)
 	ring := newRing(t, e, sharedPool(e), 2)
