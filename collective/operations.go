@@ -2,6 +2,7 @@ package collective
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/cugo/cugo/bindings/nccl"
 	"github.com/cugo/cugo/core"
@@ -23,6 +24,14 @@ const (
 	Min
 	Average
 )
+
+// String names the reduction in lower case.
+func (op Op) String() string {
+	if op < Sum || op > Average {
+		return fmt.Sprintf("Op(%d)", int(op))
+	}
+	return [...]string{Sum: "sum", Product: "product", Max: "max", Min: "min", Average: "average"}[op]
+}
 
 var ops = map[Op]nccl.RedOp{Sum: nccl.Sum, Product: nccl.Prod, Max: nccl.Max, Min: nccl.Min, Average: nccl.Avg}
 

@@ -3,6 +3,7 @@
 package dtype
 
 import (
+	"fmt"
 	"math"
 	"strconv"
 )
@@ -77,3 +78,16 @@ func (h Float16) String() string { return strconv.FormatFloat(float64(h.Float32(
 
 // String gives the value in decimal.
 func (b BFloat16) String() string { return strconv.FormatFloat(float64(b.Float32()), 'g', -1, 32) }
+
+// Format makes fmt's verbs for floats work.
+func (h Float16) Format(f fmt.State, verb rune) { format(f, verb, h.Float32()) }
+
+// Format makes fmt's verbs for floats work.
+func (b BFloat16) Format(f fmt.State, verb rune) { format(f, verb, b.Float32()) }
+
+func format(f fmt.State, verb rune, value float32) {
+	if verb == 's' {
+		verb = 'v'
+	}
+	_, _ = fmt.Fprintf(f, fmt.FormatString(f, verb), value) // fmt keeps its writer's error
+}

@@ -44,3 +44,7 @@ func TestRounding(t *testing.T) {
 		}
 	}
 }
+
+func TestVerbsForFloats(t *testing.T) {
+	require.Equal(t, "0.10  1.5e+00 2", fmt.Sprintf("%.2f %8.1e %s", NewFloat16(0.1), NewBFloat16(1.5), NewFloat16(2)))
+}

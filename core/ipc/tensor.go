@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/cugo/cugo/core/dtype"
 	"github.com/cugo/cugo/internal/wire"
 )
 
@@ -75,10 +76,14 @@ type Tensor struct {
 }
 
 // TensorOf describes packed elements of a Go type.
-func TensorOf[T ~bool | ~int8 | ~int16 | ~int32 | ~int64 | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~float32 | ~float64 | ~complex64 | ~complex128](shape ...int) Tensor {
+func TensorOf[T ~bool | ~int8 | ~int16 | ~int32 | ~int64 | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~float32 | ~float64 | ~complex64 | ~complex128 | dtype.Float16 | dtype.BFloat16](shape ...int) Tensor {
 	t := reflect.TypeFor[T]()
 	family := Complex64
 	switch kind := t.Kind(); {
+	case t == reflect.TypeFor[dtype.Float16]():
+		family = Float16
+	case t == reflect.TypeFor[dtype.BFloat16]():
+		family = BFloat16
 	case kind == reflect.Bool:
 		family = Bool
 	case kind <= reflect.Int64:

@@ -84,5 +84,20 @@ func (a *Array[T]) checkLen(n int) error {
 	return nil
 }
 
+// CopyFrom is [Copy] from an array of the same length.
+func (a *Array[T]) CopyFrom(s *core.Stream, src *Array[T]) error {
+	return Copy(s, a.Buffer(), src.Buffer())
+}
+
+// Fill queues the setting of every element on s. A value that repeats every four bytes, as zero does, takes one
+// operation. Another is written once, and then doubled by copies.
+func (a *Array[T]) Fill(s *core.Stream, value T) error {
+	size, err := elementSize[T]()
+	if err != nil {
+		return err
+	}
+	return fillWith(s, a.Buffer(), unsafe.Slice((*byte)(unsafe.Pointer(&value)), size))
+}
+
 // Close is [Buffer.Close].
 func (a *Array[T]) Close() error { return a.Buffer().Close() }

@@ -26,6 +26,19 @@ var arrayScenarios = scenarios{
 		r.then(func() { require.NoError(r.t, h.Diff(h.Pattern(seed, size), got)) })
 		return r.behind(r.S, func() error { return a.Download(r.Ctx, r.S, got) })
 	},
+	"memory.Array.Fill": func(r *rig) operation {
+		a, got := h.Own(memory.NewArray[uint64](r.S, r.pool(), 3))(r.t), make([]uint64, 3)
+		r.then(func() {
+			require.NoError(r.t, a.Download(r.Ctx, r.S, got))
+			require.Equal(r.t, []uint64{7, 7, 7}, got)
+		})
+		return func() error { return a.Fill(r.S, 7) }
+	},
+	"memory.Array.CopyFrom": func(r *rig) operation {
+		src, dst := r.array(), h.Own(memory.NewArray[byte](r.S, r.pool(), size))(r.t)
+		r.expect(dst.Buffer())
+		return func() error { return dst.CopyFrom(r.S, src) }
+	},
 	"memory.Array.Close": func(r *rig) operation { return r.array().Close },
 }
 
