@@ -19,13 +19,15 @@ import (
 type Entry struct {
 	client *Client
 	dev    *core.Device
-	moving chan struct{} // a lock that a context can give up on, held by Update and Sleep
+	moving chan struct{}   // a lock that a context can give up on, held by Update, Sleep and Wake
+	asleep bool            // by Sleep; under that lock
+	open   context.Context // ends at Close
+	stop   context.CancelFunc
 
 	mu      sync.Mutex
 	site    site
 	version storewire.Message // with no files
-	release func()            // ends the holding; nil while asleep
-	closed  bool
+	release func()            // ends the holding; nil while nothing is mapped
 }
 
 // fetched is a version that is imported, and held for the next server.
@@ -74,15 +76,13 @@ func importChunks(m storewire.Message, dev *core.Device) (*memory.Buffer, error)
 }
 
 func (c *Client) newEntry(f *fetched, dev *core.Device) (*Entry, error) {
-	reservation, err := memory.NewReservation(dev, f.memory.Size(), memory.ReservationOptions{})
-	if err == nil {
-		err = reservation.Map(f.memory)
-	}
-	if err != nil {
-		return nil, errors.Join(err, reservation.Close(), f.discard())
-	}
 	e := &Entry{client: c, dev: dev, moving: make(chan struct{}, 1), version: f.version, release: f.release}
-	e.site = site{reservation, f.manifest, map[int]*memory.Buffer{}}
+	e.site = site{manifest: f.manifest, views: map[int]*memory.Buffer{}}
+	asleep := errs.Errorf(ErrAsleep, "entry %q is asleep, or is being updated; it takes work again after Entry.Wake or Entry.Update", f.version.Name)
+	if err := e.site.reserve(f.memory, errs.As(core.ErrInvalid, asleep)); err != nil {
+		return nil, errors.Join(err, e.site.close(), f.discard())
+	}
+	e.open, e.stop = context.WithCancel(context.Background())
 	if err := f.memory.Close(); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -152,14 +152,14 @@ func (e *Entry) lock() error {
 		return errs.Missing("entry")
 	}
 	e.mu.Lock()
-	if e.closed {
+	if e.open.Err() != nil {
 		e.mu.Unlock()
 		return errs.Closed("entry")
 	}
 	return nil
 }
 
-// Info describes the version that is mapped, or was last.
+// Info describes the version that the entry last moved to.
 func (e *Entry) Info() Info {
 	if e == nil {
 		return Info{}
@@ -202,108 +202,12 @@ func (e *Entry) Tensors() (tensors []Tensor, err error) {
 	return tensors, nil
 }
 
-// WaitNewer waits until another version is current, and describes it. [Entry.Update] moves to it.
-func (e *Entry) WaitNewer(ctx context.Context) (Info, error) {
-	if err := e.lock(); err != nil {
-		return Info{}, err
-	}
-	asked := storewire.Message{Op: storewire.Wait, Name: e.version.Name, Device: e.version.Device, ID: e.version.ID}
-	e.mu.Unlock()
-	conn, m, err := e.client.call(ctx, asked)
-	if err != nil {
-		return Info{}, err
-	}
-	sys.Close(m.FDs...)
-	conn.Close()
-	return infoOf(m), nil
-}
-
-// move runs a change of what is mapped, one at a time.
-func (e *Entry) move(ctx context.Context, change func() error) error {
-	if ctx == nil {
-		return errs.Missing("context")
-	}
-	if err := e.lock(); err != nil {
-		return err
-	}
-	e.mu.Unlock()
-	select {
-	case e.moving <- struct{}{}:
-		defer func() { <-e.moving }()
-		return change()
-	case <-ctx.Done():
-		return errs.Cancelled(ctx)
-	}
-}
-
-// Update puts the current version at the same addresses, so buffers and captured graphs stay valid. It first waits for the
-// work that is queued on them, and meanwhile more is refused. It does nothing if that version is mapped.
-//
-// If the tensors differ in name, type, shape or ties, the error matches [ErrLayout] and says how; open the entry anew.
-// After that error, [ErrNotFound], or the end of ctx, the entry is as it was.
-func (e *Entry) Update(ctx context.Context) error {
-	return e.move(ctx, func() error {
-		f, err := e.client.open(ctx, e.Info().Name, e.dev)
-		if err != nil {
-			return err
-		}
-		e.mu.Lock()
-		same, old := e.release != nil && f.version.ID == e.version.ID, e.site.manifest
-		e.mu.Unlock()
-		if differing := differences(old, f.manifest); differing != "" {
-			err = errs.Errorf(ErrLayout, "version %d of entry %q has another layout: %s", f.version.Version, f.version.Name, differing)
-		} else if f.memory.Size() > e.site.reservation.Size() {
-			err = errs.Errorf(ErrLayout, "version %d of entry %q has more memory than its addresses hold", f.version.Version, f.version.Name)
-		} else if !same {
-			err = e.sleep(ctx)
-		}
-		if err == nil && !same {
-			if err = e.site.reservation.Map(f.memory); err == nil {
-				err = e.lock()
-			}
-			if err == nil {
-				defer e.mu.Unlock()
-				e.version, e.site.manifest, e.release = f.version, f.manifest, f.release
-				return f.memory.Close()
-			}
-		}
-		return errors.Join(err, f.discard())
-	})
-}
-
-// Sleep waits for the work that is queued on the entry's buffers, and lets go of its memory. It keeps the addresses, and
-// until [Entry.Wake] work on them fails with [core.ErrInvalid]. An entry that is asleep cannot refill a server.
-func (e *Entry) Sleep(ctx context.Context) error {
-	return e.move(ctx, func() error { return e.sleep(ctx) })
-}
-
-func (e *Entry) sleep(ctx context.Context) error {
-	if err := e.site.reservation.Unmap(ctx); err != nil {
-		return err
-	}
-	e.letGo()
-	return nil
-}
-
-func (e *Entry) letGo() {
-	e.mu.Lock()
-	release := e.release
-	e.release = nil
-	e.mu.Unlock()
-	if release != nil {
-		release()
-	}
-}
-
-// Wake ends a sleep with the version that is current now, as [Entry.Update] does.
-func (e *Entry) Wake(ctx context.Context) error { return e.Update(ctx) }
-
 // Close closes the entry's buffers, and does not wait. The memory stays mapped for their queued work, views and graphs.
 func (e *Entry) Close() error {
 	if e.lock() != nil {
 		return nil
 	}
-	e.closed = true
+	e.stop()
 	err := e.site.close()
 	e.mu.Unlock()
 	e.letGo()

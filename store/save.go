@@ -19,7 +19,7 @@ const savePiece = 64 << 20
 // Save writes the entry's tensors and metadata as a safetensors file. That format has no ties, so each tied tensor is
 // written in full. [Entry.Update] and [Entry.Sleep] wait for it.
 func (e *Entry) Save(ctx context.Context, w io.Writer) error {
-	return e.move(ctx, func() (err error) {
+	return e.move(ctx, func(ctx context.Context) (err error) {
 		tensors, err := e.Tensors()
 		if err != nil {
 			return err

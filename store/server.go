@@ -40,7 +40,7 @@ func (s *Server) Done() <-chan struct{} { return s.impl.Done() }
 // ServerStats are what a server has, and has done.
 type ServerStats struct {
 	Entries  []Info         // as from [Client.List]
-	Requests map[string]int // how many of each kind
+	Requests map[string]int // by their names in the protocol, to which later releases may add
 }
 
 // Stats reads them.

@@ -31,6 +31,9 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrLayout means that a version's tensors differ from those that are mapped in name, type, shape or ties.
 	ErrLayout = errors.New("another layout")
+	// ErrAsleep means that work was refused because the entry is asleep, or is being updated. Such an error matches
+	// [core.ErrInvalid] too.
+	ErrAsleep = errors.New("asleep")
 )
 
 const (

@@ -75,10 +75,7 @@ func (w *Writer) allocate(room int) (err error) {
 		return err
 	}
 	w.commit.FDs, w.commit.Chunks = append(w.commit.FDs, fds...), descriptor.Layout().Sizes
-	if w.site.reservation, err = memory.NewReservation(w.s.Device(), whole.Size(), memory.ReservationOptions{}); err != nil {
-		return err
-	}
-	return w.site.reservation.Map(whole)
+	return w.site.reserve(whole, errs.Invalid("the buffer takes no more work, since Writer.Commit has been called"))
 }
 
 func (w *Writer) check() error {
@@ -150,12 +147,17 @@ func (c *Client) Put(ctx context.Context, s *core.Stream, name string, tensors [
 		ptr  bindings.DevicePtr
 		size int
 	}
-	tensors, owners := slices.Clone(tensors), map[extent]string{}
+	tensors, owners, extents := slices.Clone(tensors), map[extent]string{}, map[string]extent{}
+	for _, t := range tensors {
+		extents[t.Name] = extent{t.Buffer.Ptr(), t.Buffer.Size()}
+	}
 	for i := range tensors {
 		t := &tensors[i]
 		size, err := t.DType.Size(t.Shape)
 		if err != nil {
 			return nil, errs.Invalid("tensor %.200q: %w", t.Name, err)
+		} else if t.TiedTo != "" && t.Buffer != nil && (extent{t.Buffer.Ptr(), t.Buffer.Size()}) != extents[t.TiedTo] {
+			return nil, errs.Invalid("tensor %.200q is tied to %.200q, and has other bytes of its own", t.Name, t.TiedTo)
 		} else if t.TiedTo != "" {
 			continue
 		} else if t.Buffer.Size() != size {

@@ -2,6 +2,7 @@
 package share
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/cugo/cugo/bindings"
@@ -47,7 +48,7 @@ func TransportOf(root *gpu.Alloc) (Transport, error) {
 		}
 		return "", errs.Invalid("the virtual memory is not shareable; allocate it with a Sharing other than memory.ShareNone")
 	case *vmm.Reservation:
-		return "", errs.Invalid("a reservation's buffer cannot be shared, since its memory changes; share the buffer that was mapped there")
+		return "", cmp.Or(backing.WhenShared, errs.Invalid("a reservation's buffer cannot be shared, since its memory changes; share the buffer that was mapped there"))
 	case legacy.Imported:
 		return ViaLegacy, nil
 	case mem.Foreign:

@@ -1,6 +1,7 @@
 package vmm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -18,11 +19,14 @@ type Reservation struct {
 	life     gpu.Lifetime // the owner and each buffer have a reference
 	gate     gpu.Gate
 	segment  *segment
-	changing chan struct{} // a lock that a context can give up on, held by Map and Empty
+	changing chan struct{} // a lock that a context can give up on, held by Map and Unmap
 
 	content  atomic.Pointer[content] // nil while it is empty
 	emptying atomic.Bool
 	inside   atomic.Int32 // calls that are queueing work
+
+	// An owner that hides the reservation from its users gives them errors in its own words. It sets these at the start.
+	WhenEmpty, WhenShared error
 }
 
 // content is what is mapped.
@@ -225,7 +229,7 @@ func (r *Reservation) Enter(a *gpu.Alloc) (err error) {
 	emptying := r.emptying.Load() // first, since Unmap ends by clearing it
 	switch c := r.content.Load(); {
 	case c == nil || emptying:
-		err = errs.Invalid("the buffer's reservation is empty; give it memory with Reservation.Map")
+		err = cmp.Or(r.WhenEmpty, errs.Invalid("the buffer's reservation is empty; give it memory with Reservation.Map"))
 	case a.Ptr()+bindings.DevicePtr(a.Size()) > c.end:
 		err = errs.Invalid("the buffer reaches past the %d bytes that are mapped in its reservation", c.end-r.segment.base)
 	default:

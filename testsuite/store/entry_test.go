@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"sync"
@@ -15,6 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cugo/cugo/core"
+	"github.com/cugo/cugo/core/dtype"
+	"github.com/cugo/cugo/core/ipc"
 	"github.com/cugo/cugo/core/memory"
 	"github.com/cugo/cugo/sim"
 	"github.com/cugo/cugo/store"
@@ -68,7 +71,11 @@ func TestPutKeepsTiesAndFollowsTheStream(t *testing.T) {
 	for name, seed := range map[string]uint32{"a": 1, "b": 2, "z": 1} {
 		r.Check(r.Stream(), h.Must(entry.Tensor(name))(t).Buffer, seed, 0)
 	}
-	tensors[0].Shape = []int{5}
+	tensors[0].TiedTo = "a"
+	h.Own(r.st.Put(r.Ctx, r.S, "m", tensors, nil))(t)
+	tensors[0].TiedTo = "b"
+	require.ErrorContains(t, h.Err(r.st.Put(r.Ctx, r.S, "m", tensors, nil)), `"z" is tied to "b", and has other bytes`)
+	tensors[0].Shape, tensors[0].TiedTo = []int{5}, ""
 	require.ErrorContains(t, h.Err(r.st.Put(r.Ctx, r.S, "m", tensors, nil)), `"z" is I8[5], which takes 5 bytes`)
 	require.Empty(t, h.Must(h.Own(r.st.Put(r.Ctx, r.S, "nothing", nil, nil))(t).Tensors())(t))
 }
@@ -131,13 +138,75 @@ func TestAGraphGoesOnThroughAnUpdateAndASleep(t *testing.T) {
 	require.NoError(t, entry.Sleep(r.Ctx))
 	r.awaitReaders(0)
 	require.ErrorIs(t, memory.Copy(r.S, out, embed), core.ErrInvalid)
-	require.ErrorIs(t, exec.Launch(r.S), core.ErrInvalid)
+	require.ErrorIs(t, exec.Launch(r.S), store.ErrAsleep)
 	require.NoError(t, r.st.Remove(r.Ctx, "m"))
 	require.ErrorIs(t, entry.Wake(r.Ctx), store.ErrNotFound)
 	r.commit("m", 3)
 	require.NoError(t, entry.Wake(r.Ctx))
 	sees(3)
 	require.Equal(t, []any{3, uint32(3)}, []any{entry.Info().Version, verify(t, r.Env, entry)})
+}
+
+func TestOnlyWakeEndsASleepAndOnlyUpdateChangesAVersionInUse(t *testing.T) {
+	r := begin(t)
+	r.commit("m", 1)
+	entry := r.open("m")
+	r.commit("m", 2)
+	require.NoError(t, entry.Wake(r.Ctx))
+	require.EqualValues(t, 1, verify(t, r.Env, entry))
+
+	require.NoError(t, errors.Join(entry.Sleep(r.Ctx), entry.Update(r.Ctx)))
+	r.awaitReaders(0)
+	require.ErrorIs(t, entry.Save(r.Ctx, io.Discard), store.ErrAsleep)
+	require.True(t, timedOut(h.Err(entry.WaitNewer(r.brief()))), "a loop that follows versions must not spin")
+	require.NoError(t, entry.Wake(r.Ctx))
+	require.EqualValues(t, 2, verify(t, r.Env, entry))
+	r.commit("m", 3)
+	require.NoError(t, entry.Update(r.Ctx))
+	require.EqualValues(t, 3, verify(t, r.Env, entry))
+}
+
+func TestCloseEndsTheWaitsOfAnEntry(t *testing.T) {
+	r := begin(t)
+	r.commit("m", 1)
+	entry, ended := r.open("m"), make(chan error)
+	go func() { ended <- h.Err(entry.WaitNewer(r.Ctx)) }()
+	time.Sleep(moment)
+	require.NoError(t, r.server.Close())
+	go func() { ended <- entry.Update(r.Ctx) }()
+	time.Sleep(moment)
+	require.NoError(t, entry.Close())
+	require.ErrorIs(t, <-ended, core.ErrClosed)
+	require.ErrorIs(t, <-ended, core.ErrClosed)
+	require.NoError(t, r.Ctx.Err())
+}
+
+func TestTensorsFitKernelsAndMessages(t *testing.T) {
+	r := begin(t)
+	r.commit("m", 1)
+	norm := h.Must(r.open("m").Tensor("norm"))(t)
+	require.Equal(t, 33, h.Must(store.ArrayOf[float32](norm))(t).Len())
+	require.ErrorContains(t, h.Err(store.ArrayOf[int32](norm)), `"norm" has elements of F32, not int32`)
+	require.ErrorContains(t, h.Err(ipc.TransportOf(norm.Buffer)), "have the peer open the entry")
+	norm.DType, norm.Shape = safetensors.BF16, []int{66}
+	require.Equal(t, 66, h.Must(store.ArrayOf[dtype.BFloat16](norm))(t).Len())
+	require.ErrorIs(t, h.Err(store.ArrayOf[dtype.Float16](norm)), core.ErrInvalid)
+
+	for _, c := range []struct {
+		dtype safetensors.DType
+		shape []int
+		want  ipc.Tensor
+	}{
+		{safetensors.F16, []int{2, 3}, ipc.TensorOf[dtype.Float16](2, 3)},
+		{safetensors.F8E4M3, []int{5}, ipc.Tensor{Type: ipc.Float8E4M3FN, Shape: []int{5}}},
+		{safetensors.F4, []int{3, 4}, ipc.Tensor{Type: ipc.Float4E2M1FNx2, Shape: []int{3, 2}}},
+		{safetensors.F4, []int{4, 3}, ipc.TensorOf[uint8](6)},
+		{safetensors.F6E2M3, []int{4}, ipc.TensorOf[uint8](3)},
+	} {
+		require.Equal(t, c.want, h.Must(store.Tensor{DType: c.dtype, Shape: c.shape}.IPC())(t))
+	}
+	require.ErrorIs(t, h.Err(store.Tensor{DType: safetensors.F4}.IPC()), core.ErrInvalid)
+	require.ErrorIs(t, h.Err(store.ArrayOf[int8](store.Tensor{})), core.ErrInvalid)
 }
 
 func TestAnotherLayoutIsAnErrorThatSaysWhatDiffers(t *testing.T) {
@@ -148,7 +217,7 @@ func TestAnotherLayoutIsAnErrorThatSaysWhatDiffers(t *testing.T) {
 	h.Own(h.Must(r.st.Create(r.S, "m", tensors, nil))(t).Commit(r.Ctx))(t)
 	err := entry.Update(r.Ctx)
 	require.ErrorIs(t, err, store.ErrLayout)
-	require.ErrorContains(t, err, `"head" is tied otherwise, "norm" is F16[33] and was F32[33], "scale" is gone, "bias" is new`)
+	require.ErrorContains(t, err, `"head" is not tied and was tied to "embed", "norm" is F16[33] and was F32[33], "scale" is gone, "bias" is new`)
 	require.EqualValues(t, 1, verify(t, r.Env, entry))
 }
 
