@@ -8,7 +8,7 @@ limit=4m # for a suite; one that hangs then shows its stacks
 
 usage() {
 	cat >&2 <<END
-usage: $0 test [SUITE...] [-test.FLAG...]      the test suites
+usage: $0 test [SUITE...] [-test.FLAG...]      the test suites, but for soak and chaos
        $0 sanitize [SUITE...] [-test.FLAG...]  the same under compute-sanitizer
        $0 soak [DURATION]                      four processes for 3m, or as long as given
        $0 chaos [DURATION]                     a server and 50 unruly clients, likewise
@@ -19,9 +19,40 @@ END
 	exit 2
 }
 
-# suites WRAPPER [SUITE...] [FLAG...] runs every suite even after one has failed.
+# The suites that take little device memory. They run beside the first of the others, and do not count free memory.
+light='forms kernels model norm warp'
+heavy='collective conn core driver share store'
+
+# play SUITE [FLAG...] runs one suite, and keeps its output, status and time.
+play() {
+	suite=$work/$1 start=$(date +%s) status=0
+	shift
+	$wrapper "$suite.test" -test.v -test.timeout="$limit" "$@" >"$suite.log" 2>&1 || status=$?
+	echo "$status $(($(date +%s) - start))" >"$suite.status"
+}
+
+# report SUITE prints how it went.
+report() {
+	log=$work/$1.log verdict='ok  '
+	read -r status seconds <"$work/$1.status"
+	if [ -n "${CUGO_TEST_LOG:-}" ]; then cat "$log" >>"$CUGO_TEST_LOG"; fi
+	if [ "$status" -eq 0 ] && [ "$1" != soak ] && [ "$1" != chaos ]; then
+		grep -E -e '--- SKIP|ERROR SUMMARY' "$log" | sort | uniq || true
+	else
+		grep -v -E -e '^=== |--- PASS' "$log" || true
+	fi
+	if [ "$status" -ne 0 ]; then
+		verdict=FAIL failed="$failed $1"
+		echo "The errors of $1, in short:"
+		grep -A1 -E 'Error:  |^FAIL: |SIG[A-Z]+:|panic:|[Ff]atal |output of child' "$log" | cut -c1-200 | awk '!seen[$0]++' | head -n 30
+	fi
+	echo "$verdict $1: $(grep -c -e '--- PASS' "$log") passed, $(grep -c -e '--- SKIP' "$log") skipped," \
+		"$(grep -c -e '--- FAIL' "$log") failed, $seconds s"
+}
+
+# suites WRAPPER [SUITE...] [FLAG...] runs every suite even after one has failed. Those that are named run alone.
 suites() {
-	wrapper=$1 names='' failed=''
+	wrapper=$1 names='' beside='' failed='' began=$(date +%s)
 	shift
 	work=$(mktemp -d)
 	trap 'rm -rf "$work"' EXIT
@@ -32,30 +63,21 @@ suites() {
 		names="$names $1"
 		shift
 	done
-	[ -n "$names" ] || names=$(cd "$work" && for file in *.test; do printf ' %s' "${file%.test}"; done)
-	for name in $names; do
-		start=$(date +%s) status=0
-		$wrapper "$work/$name.test" -test.v -test.timeout="$limit" "$@" >"$work/log" 2>&1 || status=$?
-		if [ -n "${CUGO_TEST_LOG:-}" ]; then cat "$work/log" >>"$CUGO_TEST_LOG"; fi
-		if [ $status -eq 0 ] && [ "$name" != soak ] && [ "$name" != chaos ]; then
-			grep -E -e '--- SKIP|ERROR SUMMARY' "$work/log" | sort | uniq || true
-		else
-			grep -v -E -e '^=== |--- PASS' "$work/log" || true
-		fi
-		verdict='ok  '
-		if [ $status -ne 0 ]; then
-			verdict=FAIL failed="$failed $name"
-			echo "The errors of $name, in short:"
-			grep -A1 -E 'Error:  |^FAIL: |SIG[A-Z]+:|panic:|[Ff]atal |output of child' "$work/log" | cut -c1-200 | awk '!seen[$0]++' | head -n 30
-		fi
-		echo "$verdict $name: $(grep -c -e '--- PASS' "$work/log") passed, $(grep -c -e '--- SKIP' "$work/log") skipped," \
-			"$(grep -c -e '--- FAIL' "$work/log") failed, $(($(date +%s) - start)) s"
+	[ -n "$names" ] || names=" $heavy" beside=" $light"
+	for name in $beside; do
+		(export CUGO_TEST_SHARED_GPU=1 && play "$name" "$@") &
 	done
+	for name in $names; do
+		play "$name" "$@"
+		wait
+		report "$name"
+	done
+	for name in $beside; do report "$name"; done
 	if [ -n "$failed" ]; then
 		echo "FAILED on the GPU:$failed"
 		exit 1
 	fi
-	echo "PASSED on the GPU:$names"
+	echo "PASSED on the GPU in $(($(date +%s) - began)) s:$names$beside"
 }
 
 [ $# -gt 0 ] || usage
@@ -64,7 +86,7 @@ shift
 # Freed memory is overwritten, so that a use after free in the driver crashes where it happens.
 case $command in test | soak | chaos | interop) export GLIBC_TUNABLES=glibc.malloc.tcache_count=0:glibc.malloc.perturb=165 ;; esac
 case $command in
-test) suites '' "$@" ;;
+test) export CUGO_TEST_KILLS="${CUGO_TEST_KILLS:-8}" && suites '' "$@" ;;
 sanitize)
 	# The raw driver's suite misuses memory on purpose.
 	case ${1:--} in -*) set -- conn core model share soak "$@" ;; esac

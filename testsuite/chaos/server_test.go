@@ -267,6 +267,10 @@ func (s *server) broadcast(ctx context.Context, w *worker, ring *ipc.Ring) {
 				assert.NoError(s.t, ring.DropReader(slow))
 			}
 		}
+		if errors.Is(err, context.DeadlineExceeded) { // the clients that read this ring would wait for good
+			s.t.Errorf("a ring's %s is stuck, with %d readers of which %d are slow", name, ring.Readers(), len(ring.SlowReaders()))
+			os.Exit(1)
+		}
 		return err
 	}
 	for number := uint32(0); ctx.Err() == nil; time.Sleep(2 * time.Millisecond) {

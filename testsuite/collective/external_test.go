@@ -17,6 +17,7 @@ import (
 var pythonRank string
 
 func TestPythonRank(t *testing.T) {
+	t.Parallel() // Python is slow to start
 	cmd := python(t, "cupy", "-c", pythonRank, needNCCL(t).Path())
 	id := h.Must(collective.NewID(t.Context(), size, 2))(t)
 	var output bytes.Buffer

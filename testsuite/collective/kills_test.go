@@ -87,7 +87,7 @@ func TestKills(t *testing.T) {
 			}
 			return best
 		}
-		if kills < 10 {
+		if kills < 8 {
 			return
 		}
 		for j := range survivors { // the last round has no victim waiting

@@ -42,6 +42,7 @@ func python(t *testing.T, module string, args ...string) *exec.Cmd {
 }
 
 func TestRealTorchrun(t *testing.T) {
+	t.Parallel() // Python is slow to start
 	needNCCL(t)
 	cmd := python(t, "torch", "-m", "torch.distributed.run", "--no-python", fmt.Sprint("--nproc-per-node=", size),
 		"--master-addr=127.0.0.1", fmt.Sprint("--master-port=", freePort(t)), h.Must(os.Executable())(t))

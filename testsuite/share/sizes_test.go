@@ -2,6 +2,7 @@ package share
 
 import (
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -85,7 +86,10 @@ func sendLarge(t *testing.T, e *h.Env, r memory.Resource, size int) {
 	child.Wait()
 }
 
-const largest = 32 * h.GiB
+const (
+	largest       = 32 * h.GiB
+	largestOnHost = 5 * h.GiB // pinning takes almost half a second for each
+)
 
 func TestLargestBuffers(t *testing.T) {
 	for name, resource := range map[string]func(*testing.T, *h.Env) memory.Resource{
@@ -103,16 +107,19 @@ func TestLargestBuffers(t *testing.T) {
 		"host memory by fd": func(t *testing.T, e *h.Env) memory.Resource {
 			h.NeedHostPools(t)
 			var host unix.Sysinfo_t
-			if require.NoError(t, unix.Sysinfo(&host)); h.OnGPU() && host.Freeram*uint64(host.Unit) < 2*largest {
-				t.Skip("needs 64 GiB of free host memory")
+			if require.NoError(t, unix.Sysinfo(&host)); h.OnGPU() && host.Freeram*uint64(host.Unit) < 2*largestOnHost {
+				t.Skip("needs 10 GiB of free host memory")
 			}
 			return virtual(t, e, memory.VirtualOptions{Location: memory.OnNode(0)})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if machineWith(t, largest) {
-				e := begin(t)
-				sendLarge(t, e, resource(t, e), largest)
+				e, size := begin(t), largest
+				if strings.HasPrefix(name, "host") {
+					size = largestOnHost
+				}
+				sendLarge(t, e, resource(t, e), size)
 			}
 		})
 	}

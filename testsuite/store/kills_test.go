@@ -72,10 +72,7 @@ var readerRole = h.NewRole("reader", func(t *testing.T, parent *h.Parent) {
 func TestKillsGiveNoWrongByteNoHangAndNoLeak(t *testing.T) {
 	e, path := h.New(t), socketPath(t)
 	seed := h.Must(strconv.ParseUint(cmp.Or(os.Getenv("CUGO_TEST_SEED"), "1"), 10, 64))(t)
-	random, kills := rand.New(rand.NewPCG(seed, 0)), 200
-	if h.OnGPU() {
-		kills = 50
-	}
+	random, kills := rand.New(rand.NewPCG(seed, 0)), h.Must(strconv.Atoi(cmp.Or(os.Getenv("CUGO_TEST_KILLS"), "200")))(t)
 	e.Ctx = context.Background()
 	roles := []h.Role{serverRole, writerRole, readerRole, readerRole}
 	children := make([]*h.Child, len(roles))

@@ -131,7 +131,7 @@ func (e *Env) excess() (problems []string) {
 		slack = hardwareSlack
 	}
 	// Free memory is the machine's, so it is for the process that outlives the others to check.
-	if lost := e.base.free - now.free; lost > slack && os.Getenv(roleVariable) == "" && !sanitized() {
+	if lost := e.base.free - now.free; lost > slack && os.Getenv(roleVariable) == "" && !sanitized() && os.Getenv("CUGO_TEST_SHARED_GPU") != "1" {
 		problems = append(problems, fmt.Sprintf("%d fewer bytes of free device memory", lost))
 	}
 	return problems

@@ -7,6 +7,7 @@
 //	CUGO_TEST_DRIVER_VERSION  the version that the simulator poses as, such as 12040
 //	CUGO_TEST_GC              1 to collect garbage all the time
 //	CUGO_TEST_SANITIZER       1 under compute-sanitizer, which takes device memory and files of its own
+//	CUGO_TEST_SHARED_GPU      1 while other programs use the GPU, so that its free memory says nothing
 package harness
 
 import (
