@@ -100,7 +100,7 @@ def test_views_and_strides(go, conn):
         (lambda: cugo.empty(1, "float33"), TypeError, "float33"),
         (lambda: cugo.empty(1, ">f4"), TypeError, "no element type"),
         (lambda: cugo.empty(1, device=99), ValueError, "no device 99"),
-        (lambda: cugo.empty(1 << 42), cugo.DriverError, "OUT_OF_MEMORY.*4398046511104 bytes"),
+        (lambda: cugo.empty(1 << 42), cugo.OutOfMemoryError, "MEMORY.*4398046511104 bytes"),
         (lambda: cugo.empty(8).view(3, "int32"), ValueError, "do not lie"),
         (lambda: cugo.empty(8).view(1, "int32", 2), ValueError, "aligned"),
         (lambda: cugo.empty(2, "int32").upload([1.0, 2.0]), ValueError, "does not match"),
@@ -195,3 +195,12 @@ def test_nothing_is_left_in_the_driver(stream):
     assert live() > before
     eventually("no object is left", lambda: _allocator.trim() or live() == before)
     assert simple.take_violations() == ""
+
+
+def test_only_a_lack_of_memory_is_an_out_of_memory_error():
+    with pytest.raises(cugo.DriverError) as full:
+        call("cuMemAlloc", 1 << 42)
+    assert (full.type, full.value.status) == (cugo.OutOfMemoryError, 2)
+    with pytest.raises(cugo.DriverError) as invalid:
+        call("cuMemAlloc", 0)
+    assert invalid.type is cugo.DriverError

@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import random
 import socket
 import time
@@ -137,3 +138,24 @@ def test_random_cancels_lose_and_repeat_nothing():
     with left, right:
         run(main())
         assert (left.totals().sent, right.totals().received) == (count + 1, count + 1)
+
+
+def test_async_with_closes_and_leaves_transfers_open(go):
+    async def main():
+        async with go.connect() as conn:
+            go.send(buffer(seed=2))
+            message = await conn.recv_async()
+        with pytest.raises(cugo.ClosedError):
+            await conn.send_async()
+        with message:
+            assert crc(await message.buffer.download_async()) == crc(pattern(2, 4096))
+        await conn.wait_closed_async()
+
+    run(main())
+
+
+def test_every_twin_has_help():
+    exported = [getattr(module, name) for module in (cugo, cugo.store) for name in module.__all__]
+    for owner in (cugo, *filter(inspect.isclass, exported)):
+        for name, twin in inspect.getmembers(owner, inspect.iscoroutinefunction):
+            assert name.startswith("_") or twin.__doc__, (owner, name)

@@ -11,7 +11,15 @@ from ._descriptors import (
     import_buffer,
     import_event,
 )
-from ._errors import ClosedError, DriverError, Error, NotShareableError, PeerLostError, RefusedError
+from ._errors import (
+    ClosedError,
+    DriverError,
+    Error,
+    NotShareableError,
+    OutOfMemoryError,
+    PeerLostError,
+    RefusedError,
+)
 from ._message import Message
 from ._outbound import Lease
 from ._reservation import Reservation
@@ -36,6 +44,7 @@ __all__ = [
     "Listener",
     "Message",
     "NotShareableError",
+    "OutOfMemoryError",
     "Peer",
     "PeerLostError",
     "RefusedError",

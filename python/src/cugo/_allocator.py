@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from . import _background, _cuda, _dlpack, _streams, _virtual
 from ._buffer import Buffer, Hold, Memory
 from ._cuda import Device
-from ._errors import DriverError
+from ._errors import OutOfMemoryError
 from ._streams import Stream
 
 MAX_CACHED = 256 << 20
@@ -79,14 +79,12 @@ def _claim(device: Device, size: int) -> Claim:
                 return Claim(chunk)
     try:
         return Claim(_Chunk(device, size))
-    except DriverError as error:
-        if error.status != _cuda.OUT_OF_MEMORY:
-            raise
-    trim()
+    except OutOfMemoryError:
+        trim()
     try:
         return Claim(_Chunk(device, size))
-    except DriverError as error:
-        raise DriverError(f"{error}, for {size} bytes", error.status) from None
+    except OutOfMemoryError as error:
+        raise OutOfMemoryError(f"{error}, for {size} bytes", error.status) from None
 
 
 def allocate(device: Device, size: int) -> tuple[int, Claim]:

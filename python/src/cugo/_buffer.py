@@ -124,7 +124,7 @@ class Buffer:
         run(self._upload(array, stream), timeout, "the stream")
 
     async def upload_async(self, array: ArrayLike, *, stream: object = None) -> None:
-        """If it is cancelled, the copy may still be made."""
+        """`upload` for asyncio. If it is cancelled, the copy may still be made."""
         await run_async(self._upload(array, stream))
 
     def download(self, *, stream: object = None, timeout: float | None = None) -> NDArray[Any]:
@@ -132,6 +132,7 @@ class Buffer:
         return run(self._download(stream), timeout, "the stream")
 
     async def download_async(self, *, stream: object = None) -> NDArray[Any]:
+        """`download` for asyncio."""
         return await run_async(self._download(stream))
 
     def _numpy_type(self) -> "numpy.dtype[Any]":

@@ -19,7 +19,7 @@ class Conn:
     """One end of a connection, from `connect`, `adopt` or `Listener.accept`.
 
     It is safe to use from several threads and tasks. As a context manager it closes itself, and as
-    an iterator, plain or asynchronous, it receives messages until the connection is closed.
+    an iterator it receives messages until the connection is closed. Both may be asynchronous.
 
     A method that waits has a twin for asyncio, whose name ends in `_async`. If that is cancelled,
     it has sent nothing and taken nothing.
@@ -55,6 +55,7 @@ class Conn:
     async def send_async(
         self, *tensors: object, meta: Bytes = b"", stream: object = None, copy: bool = False
     ) -> Lease:
+        """`send` for asyncio. If it is cancelled, nothing is sent."""
         return await run_async(self._send(tensors, meta, stream, copy))
 
     def try_send(
@@ -99,6 +100,7 @@ class Conn:
         return run(self._recv(stream, whole), timeout, "a message")
 
     async def recv_async(self, *, stream: object = None, whole: bool = False) -> Message:
+        """`recv` for asyncio. If it is cancelled, the message stays next in line."""
         return await run_async(self._recv(stream, whole))
 
     def _recv(self, stream: object, whole: bool) -> Steps[Message]:
@@ -133,6 +135,7 @@ class Conn:
         return run(_ringreader.join(self._link, stream), timeout, "an invitation to a ring")
 
     async def join_ring_async(self, *, stream: object = None) -> RingReader:
+        """`join_ring` for asyncio. If it is cancelled, the invitation stays next in line."""
         return await run_async(_ringreader.join(self._link, stream))
 
     def peer(self, timeout: float | None = None) -> Peer:
@@ -140,6 +143,7 @@ class Conn:
         return run(self._peer(), timeout, "the peer's greeting")
 
     async def peer_async(self) -> Peer:
+        """`peer` for asyncio."""
         return await run_async(self._peer())
 
     def _peer(self) -> Steps[Peer]:
@@ -186,6 +190,7 @@ class Conn:
         run(self._wait_closed(), timeout, "the transfers to end")
 
     async def wait_closed_async(self) -> None:
+        """`wait_closed` for asyncio."""
         await run_async(self._wait_closed())
 
     def _wait_closed(self) -> Steps[None]:
@@ -196,4 +201,10 @@ class Conn:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> "Conn":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
         self.close()

@@ -11,10 +11,9 @@ from typing import Any
 
 from cuda.bindings import driver as driver
 
-from ._errors import DriverError, Error
+from ._errors import DriverError, Error, driver_error
 
 INVALID_VALUE = 1
-OUT_OF_MEMORY = 2
 INVALID_CONTEXT = 201
 ALREADY_MAPPED = 208
 NOT_FOUND = 500
@@ -36,7 +35,7 @@ def call(name: str, *args: object) -> Any:
     except RuntimeError as error:  # no driver, or one that lacks the function
         raise DriverError(f"{name}: {error}") from error
     if results[0]:
-        raise DriverError(f"{name}: {results[0].name}", int(results[0]))
+        raise driver_error(f"{name}: {results[0].name}", int(results[0]))
     return results[1] if len(results) == 2 else results[1:]
 
 
@@ -116,7 +115,7 @@ class Device:
 
     def __enter__(self) -> None:
         if status := driver.cuCtxPushCurrent(self._context)[0]:
-            raise DriverError(f"cuCtxPushCurrent: {status.name}", int(status))
+            raise driver_error(f"cuCtxPushCurrent: {status.name}", int(status))
 
     def __exit__(self, *_: object) -> None:
         driver.cuCtxPopCurrent()
@@ -138,7 +137,7 @@ class Device:
         finally:
             driver.cuThreadExchangeStreamCaptureMode(before)
         if status and status != NOT_READY:
-            raise DriverError(f"{name}: {status.name}", int(status))
+            raise driver_error(f"{name}: {status.name}", int(status))
         return not status
 
     def take_event(self) -> Any:

@@ -140,9 +140,10 @@ def import_buffer(
 
 
 class Event:
-    """Another process's IPC event, from `import_event`. As a context manager it closes itself.
+    """Another process's IPC event, from `import_event`. Never construct one.
 
-    Unlike a message's counter, it lets go of no stream when that process dies.
+    Unlike a message's counter, it lets go of no stream when that process dies. As a context manager
+    it closes itself.
     """
 
     def __init__(self, descriptor: Descriptor) -> None:
@@ -171,6 +172,7 @@ class Event:
         run(polling(self._done), timeout, "the event")
 
     async def wait_async(self) -> None:
+        """`wait` for asyncio."""
         _kept = self._held()
         await run_async(polling(self._done))
 

@@ -1,5 +1,7 @@
 """The package's exceptions."""
 
+_OUT_OF_MEMORY = 2
+
 
 class Error(Exception):
     """The base of cugo's exceptions."""
@@ -27,6 +29,14 @@ class DriverError(Error):
     def __init__(self, text: str, status: int = 0) -> None:
         super().__init__(text)
         self.status = status
+
+
+class OutOfMemoryError(DriverError):
+    """The driver has no room for an allocation, an import or a mapping."""
+
+
+def driver_error(text: str, status: int) -> DriverError:
+    return (OutOfMemoryError if status == _OUT_OF_MEMORY else DriverError)(text, status)
 
 
 class ProtocolError(Error):

@@ -10,7 +10,7 @@ from typing import Any
 
 from . import _background, _cuda, _system, _virtual
 from ._cuda import Device, call, driver
-from ._errors import DriverError, Error
+from ._errors import DriverError, Error, driver_error
 from ._freer import Freer
 from ._wire import Descriptor, Kind
 
@@ -225,7 +225,7 @@ def _open_legacy(descriptor: Descriptor, undo: ExitStack) -> int:
     except DriverError as error:
         if error.status != _cuda.INVALID_CONTEXT:
             raise
-        raise DriverError(f"{error}; {_SAME_PID.format(os.getpid())}", error.status) from None
+        raise driver_error(f"{error}; {_SAME_PID.format(os.getpid())}", error.status) from None
     undo.callback(_close_legacy, ptr)
     _require_fit(descriptor, _bytes_from(ptr))
     return ptr

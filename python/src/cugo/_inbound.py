@@ -10,7 +10,7 @@ from typing import Any
 from . import _background, _counters, _cuda, _imports, _wire
 from ._channel import Channel
 from ._counters import Page
-from ._errors import DriverError, Error, ProtocolError
+from ._errors import DriverError, Error, ProtocolError, driver_error
 from ._imports import ImportedPool, Mapping
 from ._outbound import Attachment
 from ._steps import Changes
@@ -238,7 +238,7 @@ class Inbound:
                 if arrival.envelope.value and self.page is not None:
                     self.page.look_at_shadow(devices[0] if devices else _cuda.current_device())
         except DriverError as error:  # a new one, whose traceback keeps nothing
-            arrival.failure = DriverError(str(error), error.status)
+            arrival.failure = driver_error(str(error), error.status)
         except (Error, OSError) as error:
             arrival.failure = Error(str(error))
         finally:

@@ -17,7 +17,15 @@ from dataclasses import dataclass
 from . import _background, _cuda, _imports, _system, _wire
 from ._channel import NOT_CUGO, Channel
 from ._counters import Lanes, Page
-from ._errors import ClosedError, DriverError, Error, PeerLostError, ProtocolError, RefusedError
+from ._errors import (
+    ClosedError,
+    DriverError,
+    Error,
+    PeerLostError,
+    ProtocolError,
+    RefusedError,
+    driver_error,
+)
 from ._inbound import Inbound
 from ._outbound import Attachment, Outbound
 from ._steps import Changes, Deadline, Ready, Steps, Until, poll
@@ -247,7 +255,7 @@ class Link:
         # Another device, or the CPU, could still be using what the peer sent.
         stopped = len(faulted) == len(_cuda.opened()) and not _imports.any_on_host()
         text = f"a kernel fault ended the context of device {faulted[0].ordinal} ({cause})"
-        self.fail(DriverError(text, cause.status), _wire.FAULT_STOPPED if stopped else 0)
+        self.fail(driver_error(text, cause.status), _wire.FAULT_STOPPED if stopped else 0)
 
     def _handle(self, kind: Type, frame: _wire.Reader) -> None:
         if self.peer_closed and kind in (Type.PAGE, Type.DEFINE, Type.MESSAGE, Type.GOODBYE):

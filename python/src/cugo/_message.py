@@ -96,6 +96,7 @@ class Message:
         run(polling(self._progress.complete), timeout, "the sender's work")
 
     async def wait_async(self) -> None:
+        """`wait` for asyncio."""
         await run_async(polling(self._progress.complete))
 
     def close(self) -> None:

@@ -49,6 +49,7 @@ class Lease:
         run(self._wait(), timeout, "the lease to return")
 
     async def wait_async(self) -> None:
+        """`wait` for asyncio. To cancel it does not affect the transfer."""
         await run_async(self._wait())
 
     def _wait(self) -> Steps[None]:

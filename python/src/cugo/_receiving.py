@@ -3,7 +3,7 @@
 from collections import deque
 
 from . import _background, _cuda, _streams, _waits
-from ._errors import DriverError, Error
+from ._errors import DriverError, Error, driver_error
 from ._inbound import Arrival
 from ._link import Link
 from ._message import LeaseHold
@@ -42,7 +42,7 @@ def explain(link: Link, failure: Error) -> Error:
     if link.failure is not None:
         link.require_open()
     text = f"the message cannot be imported: {failure}"
-    return DriverError(text, failure.status) if isinstance(failure, DriverError) else Error(text)
+    return driver_error(text, failure.status) if isinstance(failure, DriverError) else Error(text)
 
 
 def take(

@@ -142,6 +142,7 @@ class Reservation:
         run(self._empty(streams), timeout, "the streams that use the reservation")
 
     async def empty_async(self, *streams: object) -> None:
+        """`unmap` for asyncio. If it is cancelled, the memory stays."""
         await run_async(self._empty(streams))
 
     def _empty(self, given: Sequence[object]) -> Steps[None]:

@@ -130,6 +130,7 @@ class Ring:
         run(self._add_reader(conn), timeout, "the peer to return a lease")
 
     async def add_reader_async(self, conn: Conn) -> None:
+        """`add_reader` for asyncio. If it is cancelled, the peer is not invited."""
         await run_async(self._add_reader(conn))
 
     def _add_reader(self, conn: Conn) -> Steps[None]:
@@ -198,6 +199,7 @@ class Ring:
         return run(self._acquire(False), timeout, "the readers to release a slot")
 
     async def acquire_async(self) -> Buffer:
+        """`acquire` for asyncio. If it is cancelled, no slot is acquired."""
         return await run_async(self._acquire(False))
 
     def try_acquire(self) -> Buffer | None:

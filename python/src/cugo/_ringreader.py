@@ -88,6 +88,7 @@ class Frame:
         run(polling(self._complete), timeout, "the writer's work")
 
     async def wait_async(self) -> None:
+        """`wait` for asyncio."""
         await run_async(polling(self._complete))
 
     def __enter__(self) -> "Frame":
@@ -141,6 +142,7 @@ class RingReader:
         return run(self._take(whole), timeout, "a frame")
 
     async def next_async(self, *, whole: bool = False) -> Frame:
+        """`next` for asyncio. If it is cancelled, the frame stays next in line."""
         return await run_async(self._take(whole))
 
     def _is_ready(self, whole: bool) -> bool:

@@ -16,7 +16,7 @@ from typing import Any
 
 from . import _allocator, _background, _cuda
 from ._allocator import Claim
-from ._errors import DriverError, Error, NotShareableError
+from ._errors import Error, NotShareableError, OutOfMemoryError
 
 _CUDART_OUT_OF_MEMORY = 2
 _Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
@@ -48,7 +48,7 @@ def _torch_allocate(size: int, ordinal: int, _stream: int) -> int | None:
     try:
         return _allocate(size, ordinal)
     except Error as error:  # PyTorch raises its OutOfMemoryError
-        if not isinstance(error, DriverError) or error.status != _cuda.OUT_OF_MEMORY:
+        if not isinstance(error, OutOfMemoryError):
             _background.log.error("shareable memory cannot be allocated: %s", error)
         return None
 
@@ -92,9 +92,7 @@ def _enter_cupy(cupy: Any, undo: contextlib.ExitStack) -> None:
     def allocate(size: int, ordinal: int) -> int:
         try:
             return _allocate(size, ordinal)
-        except DriverError as error:
-            if error.status != _cuda.OUT_OF_MEMORY:
-                raise
+        except OutOfMemoryError:
             # The pool then frees what it has cached, and tries again.
             raise cupy.cuda.runtime.CUDARuntimeError(_CUDART_OUT_OF_MEMORY) from None
 

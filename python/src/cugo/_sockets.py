@@ -87,6 +87,7 @@ async def connect_async(
     max_bytes: int | None = None,
     rings: bool = False,
 ) -> Conn:
+    """`connect` for asyncio. If it is cancelled, it hangs up."""
     return await run_async(_connect(path, Options(max_leases, max_bytes, rings)))
 
 
@@ -200,6 +201,7 @@ class Listener:
         return run(self._accept(), timeout, "a client")
 
     async def accept_async(self) -> Conn:
+        """`accept` for asyncio. If it is cancelled, no client is lost."""
         return await run_async(self._accept())
 
     def _accept(self) -> Steps[Conn]:

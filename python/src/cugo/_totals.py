@@ -27,7 +27,8 @@ class Totals:
     """Messages that a lost peer had not returned, or had not finished writing. For a ring, the
     readers that were lost or dropped."""
     blocked: float = 0
-    """The seconds that sends, or `acquire`, have waited for the peer."""
+    """The seconds that sends, or `acquire`, have waited for the peer. A wait counts when it ends,
+    and `try_send` and `try_acquire` add nothing."""
 
 
 def blocked_by(wait: Wait, totals: Totals) -> Steps[None]:
@@ -40,7 +41,7 @@ def blocked_by(wait: Wait, totals: Totals) -> Steps[None]:
 
 @dataclass(frozen=True)
 class Stats:
-    """What is open on a connection."""
+    """What is open on a connection now. Unlike `Totals`, these fall as well as rise."""
 
     sent_leases: int
     sent_bytes: int

@@ -123,6 +123,7 @@ class Entry(Mapping[str, Buffer]):
         return run(self._wait_newer(), timeout, "a newer version")
 
     async def wait_newer_async(self) -> Info:
+        """`wait_newer` for asyncio."""
         return await run_async(self._wait_newer())
 
     def _key(self) -> Packet:

@@ -9,7 +9,7 @@ import numpy
 
 from .. import _arrays, _background, _cuda, _dlpack, _streams, _virtual
 from .._buffer import Buffer, Hold, Memory
-from .._errors import DriverError
+from .._errors import DriverError, driver_error
 from .._steps import Steps, polling
 from .._streams import Stream
 from .._system import close_all
@@ -79,7 +79,7 @@ def _allocate(stream: Stream, room: int, keep: object) -> tuple[Hold, Memory]:
         try:
             ptr = _virtual.allocate(device, size, undo)
         except DriverError as error:
-            raise DriverError(f"{error}, for an entry of {room} bytes", error.status) from None
+            raise driver_error(f"{error}, for an entry of {room} bytes", error.status) from None
         undo.callback([keep].clear)
         unmap = undo.pop_all()
 
