@@ -24,9 +24,8 @@ func (s *site) reserve(b *memory.Buffer, whenEmpty error) (err error) {
 	if s.reservation, err = memory.NewReservation(b.Device(), b.Size(), memory.ReservationOptions{}); err != nil {
 		return err
 	}
-	words := (*vmm.Reservation)(s.reservation)
-	words.WhenEmpty = whenEmpty
-	words.WhenShared = errs.Invalid("a stored tensor cannot be sent: have the peer open the entry, or send a copy that is in a memory.Arena")
+	whenShared := errs.Invalid("a stored tensor cannot be sent: have the peer open the entry, or send a copy that is in a memory.Arena")
+	(*vmm.Reservation)(s.reservation).Reword(whenEmpty, whenShared)
 	return s.reservation.Map(b)
 }
 

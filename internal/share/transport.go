@@ -2,7 +2,6 @@
 package share
 
 import (
-	"cmp"
 	"errors"
 
 	"github.com/cugo/cugo/bindings"
@@ -48,7 +47,7 @@ func TransportOf(root *gpu.Alloc) (Transport, error) {
 		}
 		return "", errs.Invalid("the virtual memory is not shareable; allocate it with a Sharing other than memory.ShareNone")
 	case *vmm.Reservation:
-		return "", cmp.Or(backing.WhenShared, errs.Invalid("a reservation's buffer cannot be shared, since its memory changes; share the buffer that was mapped there"))
+		return "", backing.Unshareable()
 	case legacy.Imported:
 		return ViaLegacy, nil
 	case mem.Foreign:

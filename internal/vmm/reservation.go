@@ -25,8 +25,18 @@ type Reservation struct {
 	emptying atomic.Bool
 	inside   atomic.Int32 // calls that are queueing work
 
-	// An owner that hides the reservation from its users gives them errors in its own words. It sets these at the start.
-	WhenEmpty, WhenShared error
+	whenEmpty, whenShared error // set by Reword
+}
+
+// Reword is for an owner that hides the reservation from its users, and gives them errors in its own words. It comes
+// before the first view.
+func (r *Reservation) Reword(whenEmpty, whenShared error) {
+	r.whenEmpty, r.whenShared = whenEmpty, whenShared
+}
+
+// Unshareable is the error for sharing one of its buffers.
+func (r *Reservation) Unshareable() error {
+	return cmp.Or(r.whenShared, errs.Invalid("a reservation's buffer cannot be shared, since its memory changes; share the buffer that was mapped there"))
 }
 
 // content is what is mapped.
@@ -229,7 +239,7 @@ func (r *Reservation) Enter(a *gpu.Alloc) (err error) {
 	emptying := r.emptying.Load() // first, since Unmap ends by clearing it
 	switch c := r.content.Load(); {
 	case c == nil || emptying:
-		err = cmp.Or(r.WhenEmpty, errs.Invalid("the buffer's reservation is empty; give it memory with Reservation.Map"))
+		err = cmp.Or(r.whenEmpty, errs.Invalid("the buffer's reservation is empty; give it memory with Reservation.Map"))
 	case a.Ptr()+bindings.DevicePtr(a.Size()) > c.end:
 		err = errs.Invalid("the buffer reaches past the %d bytes that are mapped in its reservation", c.end-r.segment.base)
 	default:
