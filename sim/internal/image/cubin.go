@@ -3,6 +3,7 @@ package image
 import (
 	"bytes"
 	"debug/elf"
+	"slices"
 	"strings"
 
 	"github.com/cugo/cugo/sim/internal/ptx"
@@ -52,7 +53,11 @@ func readCubin(data []byte, architecture int) (*ptx.Module, error) {
 		section := f.Sections[s.Section]
 		switch kind := elf.ST_TYPE(s.Info); {
 		case kind == elf.STT_FUNC && s.Other&entryPoint != 0:
-			m.Kernels = append(m.Kernels, readKernel(f, s.Name))
+			k := readKernel(f, s.Name)
+			if slices.ContainsFunc(k.Params, func(p ptx.Param) bool { return p.Offset+p.Size > k.ParamBytes() }) {
+				return nil, ErrInvalid
+			}
+			m.Kernels = append(m.Kernels, k)
 		case kind != elf.STT_OBJECT && kind != cudaObject || s.Size > maxImage:
 		case strings.HasPrefix(section.Name, ".nv.global") || section.Name == ".nv.constant3":
 			v := ptx.Variable{Name: s.Name, Size: int(s.Size), Managed: s.Other&isManaged != 0}
@@ -81,7 +86,7 @@ const reservedShared = 1 << 10
 func readKernel(f *elf.File, name string) ptx.Kernel {
 	k := ptx.Kernel{Name: name}
 	if s := f.Section(".nv.shared." + name); s != nil && s.Size > reservedShared {
-		k.Shared = int(s.Size) - reservedShared
+		k.Shared = int(min(s.Size, maxImage) - reservedShared)
 	}
 	var info []byte
 	if s := f.Section(".nv.info." + name); s != nil {
@@ -99,7 +104,7 @@ func readKernel(f *elf.File, name string) ptx.Kernel {
 		words := [3]int{int(le.Uint32(value)), int(le.Uint32(value[4:])), int(le.Uint32(value[8:]))}
 		switch attribute {
 		case infoMaxThreads:
-			k.MaxThreads = words[0] * words[1] * words[2]
+			k.MaxThreads = ptx.Volume(words)
 		case infoBlock:
 			k.Block = words
 		case infoCluster:

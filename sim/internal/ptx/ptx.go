@@ -3,6 +3,7 @@
 package ptx
 
 import (
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -39,6 +40,15 @@ func (k *Kernel) ParamBytes() int {
 	}
 	last := k.Params[len(k.Params)-1]
 	return last.Offset + last.Size
+}
+
+// Volume is the product of three extents. It saturates, since an image may give any.
+func Volume(extents [3]int) int {
+	n := uint64(1)
+	for _, extent := range extents {
+		n = min(n*min(uint64(extent), math.MaxInt32), math.MaxInt32)
+	}
+	return int(n)
 }
 
 type parser struct {
@@ -187,8 +197,7 @@ func (p *parser) entry() {
 	for strings.HasPrefix(p.peek(), ".") {
 		switch word := p.next(); word {
 		case ".maxntid":
-			d := p.dimensions()
-			k.MaxThreads = d[0] * d[1] * d[2]
+			k.MaxThreads = Volume(p.dimensions())
 		case ".reqntid":
 			k.Block = p.dimensions()
 		case ".reqnctapercluster":
