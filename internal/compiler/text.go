@@ -1,6 +1,7 @@
 package compiler
 
 import (
+	"debug/elf"
 	"encoding/binary"
 	"strings"
 	"unicode/utf16"
@@ -8,11 +9,17 @@ import (
 	"github.com/cugo/cugo/internal/errs"
 )
 
+const fatbinMagic = "\x50\xed\x55\xba"
+
 // CleanText is normalText for source that must not be empty.
 func CleanText(what, text string) (string, error) {
 	text, err := normalText(what, text)
 	if text == "\n" {
 		return "", errs.Invalid("the %s is empty", what)
+	}
+	// Without its byte-order mark, the driver would take it for one, and follow its sizes past the end.
+	if strings.HasPrefix(text, elf.ELFMAG) || strings.HasPrefix(text, fatbinMagic) {
+		return "", errs.Invalid("the %s is not text: it starts as a cubin or a fatbin does", what)
 	}
 	return text, err
 }
