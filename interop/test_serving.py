@@ -24,7 +24,7 @@ while True:
     assert (logits() == numpy.load(f"{{root}}/{{version}}.npy")).all()
     print(version, flush=True)
     with contextlib.suppress(TimeoutError):
-        entry.wait_newer(0.02)
+        entry.wait_newer(timeout=0.02)
         entry.update()
 """
 LLAMA = WORKER.format(

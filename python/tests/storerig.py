@@ -42,4 +42,4 @@ class Server:
         return done.stdout
 
     def readers(self):
-        return {info.name: info.readers for info in self.store.list(WAIT)}
+        return {info.name: info.readers for info in self.store.list(timeout=WAIT)}

@@ -204,3 +204,11 @@ def test_only_a_lack_of_memory_is_an_out_of_memory_error():
     with pytest.raises(cugo.DriverError) as invalid:
         call("cuMemAlloc", 0)
     assert invalid.type is cugo.DriverError
+
+
+def test_a_view_has_its_buffers_type_and_numpy_is_told_to_download():
+    with cugo.empty(4, "float32") as b:
+        assert (b.view((2, 2)).dtype, b.view((2, 2)).size) == ("float32", 16)
+        for convert in (numpy.asarray, numpy.array, b.upload):
+            with pytest.raises(TypeError, match=r"download\(\)"):
+                convert(b)

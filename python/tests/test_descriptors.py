@@ -123,7 +123,7 @@ def test_a_captured_graph_sees_each_filling_of_a_reservation(go, conn, stream):
             go.send(buffer("fd", 3 * MIB, seed))
             with conn.recv(stream=stream, timeout=WAIT) as message:
                 reservation.map(message.buffer)
-                with pytest.raises(ValueError, match="empty it first"):
+                with pytest.raises(ValueError, match="unmap it first"):
                     reservation.map(message.buffer)
             if graph is None:
                 call("cuStreamBeginCapture", stream.handle, cugo._cuda._RELAXED)
@@ -131,15 +131,15 @@ def test_a_captured_graph_sees_each_filling_of_a_reservation(go, conn, stream):
                 captured = call("cuStreamEndCapture", stream.handle)
                 graph = call("cuGraphInstantiate", captured, 0)
                 call("cuGraphDestroy", captured)
-            with pytest.raises(cugo.NotShareableError, match="reservation"):
+            with pytest.raises(cugo.NotShareableError, match=r"reservation.*copy=True"):
                 conn.send(view)
             stream.hold()
             call("cuGraphLaunch", graph, stream.handle)
             with pytest.raises(TimeoutError):
-                reservation.empty(stream, timeout=BRIEF)
+                reservation.unmap(stream, timeout=BRIEF)
             assert (view.ptr, go.stat("lent")) == (reservation.ptr + 2 * MIB, 1)
             stream.open()
-            reservation.empty(stream, timeout=WAIT)
+            reservation.unmap(stream, timeout=WAIT)
             wanted = pattern(seed, 3 * MIB)[MIB // 2 :][:1024]
             assert crc(out.download(stream=stream)) == crc(wanted)
             go.await_stats(lent=0)

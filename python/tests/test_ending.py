@@ -1,8 +1,12 @@
+import asyncio
+import gc
 import signal
+import socket
 import threading
 import time
 import weakref
 
+import numpy
 import pytest
 
 import cugo
@@ -12,7 +16,7 @@ from simple import Array, block, call
 
 def start(child, go, script):
     """Run a script whose `conn` leads to the Go peer."""
-    head = "import os, sys, cugo, numpy, simple\nconn = cugo.adopt(int(sys.argv[1]))\n"
+    head = "import os, sys, cugo, numpy, simple\nconn = cugo.adopt(int(sys.argv[1]), rings=True)\n"
     with go.socket() as sock:
         return child(head + script, sock.fileno(), pass_fds=[sock.fileno()])
 
@@ -216,6 +220,151 @@ def test_exit_with_nothing_open_is_a_clean_close(go, child):
     with pytest.raises(GoError, match=r"^closed"):
         go("recv")
     go("shutdown")
+
+
+READER = """
+import threading, time
+if {busy}:
+    threading.Thread(target=time.sleep, args=(99,), daemon=True).start()
+with conn, conn.join_ring() as reader:
+    images = [slot.view((32, 32)) for slot in reader.slots]
+    for frame in reader:
+        with frame:
+            images[frame.index].download()
+"""
+
+
+@pytest.mark.parametrize(("kind", "busy"), [("pool", False), ("pool", True), ("host", False)])
+def test_exit_with_views_of_a_rings_slots_is_a_clean_close(go, child, kind, busy):
+    process = start(child, go, READER.format(busy=busy))
+    go("invite", buffers=[buffer(kind)])
+    for _ in range(4):
+        go("publish")
+    go("close_ring")
+    assert process.communicate(timeout=WAIT) == ("", "")
+    go("shutdown")
+    totals = go("totals")
+    assert (totals["lost"], totals["ring"]["lost"]) == (0, 0)
+
+
+def test_exit_closes_a_ring(go, child):
+    script = "ring = cugo.Ring(2, 16)\nring.add_reader(conn)\nconn.recv(timeout=10).close()"
+    process = start(child, go, script)
+    go("join")
+    go.send()
+    with pytest.raises(GoError, match=r"^closed"):
+        go("next")
+    go("leave"), go("shutdown")
+    assert process.communicate(timeout=WAIT) == ("", "")
+
+
+HOLDER = """
+import atexit, sys, threading, time
+atexit.register(lambda: print(view.download()[0], flush=True))
+import cugo, numpy
+conn = cugo.adopt(int(sys.argv[1]))
+with conn.recv(timeout=10) as message:
+    view = message.buffer.view(1, "uint32")
+"""
+LAST_READER = """
+class Last:
+    def __del__(self, array=numpy.from_dlpack(view)):
+        array.tobytes()
+last = Last()
+"""
+
+
+@pytest.mark.parametrize("kind", ["pool", "arena", "legacy"])
+def test_exit_returns_a_lease_after_the_last_exit_handler(go, child, kind):
+    with go.socket() as sock:
+        process = child(HOLDER, sock.fileno(), pass_fds=[sock.fileno()])
+    go.send(buffer(kind, seed=5), keep=True)
+    assert process.communicate(timeout=WAIT) == (f"{pattern(5, 4)[0]}\n", "")
+    assert process.returncode == 0
+    go("returned"), go("shutdown")
+
+
+@pytest.mark.parametrize(
+    ("kind", "end", "status"),
+    [
+        ("pool", "1 / 0", 1),
+        ("pool", "threading.Thread(target=time.sleep, args=(99,), daemon=True).start()", 0),
+        ("pinned", LAST_READER, 0),
+    ],
+    ids=["an exception", "a thread", "host memory"],
+)
+def test_exit_keeps_a_lease_that_may_still_be_in_use(go, child, kind, end, status):
+    with go.socket() as sock:
+        process = child(HOLDER + end, sock.fileno(), pass_fds=[sock.fileno()])
+    go.send(buffer(kind), keep=True)
+    process.communicate(timeout=WAIT)
+    assert process.returncode == status
+    with pytest.raises(GoError, match=r"^lost"):
+        go("returned")
+
+
+def soon(awaitable):
+    return asyncio.run(asyncio.wait_for(awaitable, BRIEF))
+
+
+FAILURES = {
+    "download": lambda b, conn: b.download(timeout=0),
+    "download of a view": lambda b, conn: b.view(4).download(timeout=0),
+    "download_async": lambda b, conn: soon(b.view(4).download_async()),
+    "upload": lambda b, conn: b.view(4).upload(numpy.zeros(4, "u1"), timeout=0),
+    "upload_async": lambda b, conn: soon(b.view(4).upload_async(numpy.zeros(4, "u1"))),
+    "view": lambda b, conn: b.view(4).view(5),
+    "dlpack": lambda b, conn: b.view(4).__dlpack__(copy=True),
+    "send": lambda b, conn: conn.send(b.view(4)),
+    "try_send": lambda b, conn: conn.try_send(b.view(4)),
+    "send_async": lambda b, conn: asyncio.run(conn.send_async(b.view(4))),
+    "map": lambda b, conn: cugo.Reservation(1).map(b.view(4, offset=4)),
+}
+
+
+@pytest.mark.parametrize("call", FAILURES)
+@pytest.mark.parametrize("torn", [False, True])
+def test_an_error_that_is_kept_keeps_no_lease(go, conn, stream, call, torn):
+    go("hold")
+    go.send(buffer("arena"))
+    gc.disable()
+    try:
+        with cugo.adopt((ends := socket.socketpair())[0]) as onward, cugo.adopt(ends[1]):
+            message = conn.recv(stream=stream, timeout=WAIT)
+            if torn:
+                conn.abort()
+            with pytest.raises((cugo.Error, TimeoutError, ValueError, BufferError)) as kept:
+                FAILURES[call](message.buffer, onward)
+        message.close(), conn.close()
+        go("open"), go("shutdown")
+        conn.wait_closed(WAIT)
+    finally:
+        gc.enable()
+    assert kept.value.__traceback__
+
+
+def test_an_error_that_is_being_handled_keeps_its_variables():
+    def fail(reason):
+        raise KeyError(reason)
+
+    try:
+        fail("mine")
+    except KeyError as error:
+        with pytest.raises(ValueError, match="do not lie"):
+            cugo.empty(1).view(2)
+        trace = error.__traceback__
+    assert trace.tb_next.tb_frame.f_locals["reason"] == "mine"
+
+
+def test_a_copy_of_a_torn_message_is_refused(go, conn, stream):
+    go("hold")
+    go.send(buffer("arena"))
+    message, ends = conn.recv(stream=stream, timeout=WAIT), socket.socketpair()
+    conn.abort()
+    with cugo.adopt(ends[0]) as onward, cugo.adopt(ends[1]), pytest.raises(cugo.PeerLostError):
+        onward.send(message.buffer, copy=True)
+    message.close()
+    go("open"), go("shutdown")
 
 
 def test_abort_frees_a_stream_from_a_peer_that_has_hung(go, conn, stream):

@@ -1,11 +1,14 @@
 """Rings, beyond what the scenarios cover."""
 
+import asyncio
+import contextlib
 import os
 import socket
 import struct
 import threading
 import types
 
+import numpy
 import pytest
 
 import cugo
@@ -17,6 +20,21 @@ from rawpeer import DEFINE, DONE, GREETING, MESSAGE, RawPeer, part
 
 def pair():
     return [cugo.adopt(s, rings=True) for s in socket.socketpair()]
+
+
+@contextlib.contextmanager
+def joined(writing, reading, **options):
+    """A ring of two slots of 16 bytes, its reader, and the connection at each end."""
+    left, right = pair()
+    with left, right, cugo.Ring(2, 16, stream=writing) as ring:
+        ring.add_reader(left)
+        with right.join_ring(stream=reading, timeout=WAIT, **options) as reader:
+            yield ring, reader, left, right
+
+
+def publish(ring, stream, byte, size=None):
+    stream.fill(ring.acquire(WAIT).ptr, 16, byte)
+    ring.publish(size)
 
 
 def test_invitations_are_kept_only_on_request(conn):
@@ -39,7 +57,7 @@ def test_every_reader_gets_every_frame_from_its_first(stream, other, monkeypatch
         with conn, conn.join_ring(stream=other, timeout=WAIT) as reader:
             for frame in reader:
                 with frame:
-                    (byte,) = set(frame.buffer.download(stream=other)[: frame.size])
+                    (byte,) = set(frame.buffer.download(stream=other))
                     got.append((frame.number, byte, frame.size, frame.meta))
 
     results, threads, conns = [[], []], [], []
@@ -150,3 +168,132 @@ def test_a_bad_writer_costs_only_its_ring(fault, text):
         reader.next(timeout=WAIT)
     assert raw.expect(DONE) == struct.pack("<QB", 1, fault != "long frame")
     raw.close()
+
+
+@pytest.mark.parametrize("fate", ["dropped", "killed"])
+@pytest.mark.parametrize("used_on", ["the reader's stream", "another"])
+def test_work_on_a_spoilt_frame_goes_no_further(go, server, stream, other, fate, used_on):
+    left, right = pair()
+    with left, right, go.connect(rings=True) as conn, cugo.Ring(2, 16, stream=other) as ring:
+        go("invite")
+        reader = conn.join_ring(stream=other if used_on != "another" else stream, timeout=WAIT)
+        go("publish")
+        reader.next(whole=True, timeout=WAIT).release()
+        if fate == "killed":
+            go("hold")
+        go("publish"), go("publish")
+        frame, result = reader.next(timeout=WAIT), cugo.empty(16, stream=other)
+        frame.buffer.use(other)
+        for target in (ring.acquire(), result):
+            simple.call("cuMemcpyAsync", target.ptr, frame.buffer.ptr, 16, other.handle)
+        if fate == "killed":
+            go.kill()
+        else:
+            assert go("drop")["dropped"] == 1
+        with pytest.raises(cugo.PeerLostError):
+            frame.wait(WAIT)
+        for act in (
+            lambda: left.send(frame.buffer, copy=True),
+            lambda: left.send(frame.slot.view(4), copy=True, stream=0),
+            lambda: left.send(result),
+            lambda: left.try_send(simple.Array(result.ptr, (16,)), stream=other),
+            lambda: asyncio.run(left.send_async(result, copy=True)),
+            lambda: server.store.put("m", {"w": result}, timeout=WAIT),
+            ring.publish,
+        ):
+            with pytest.raises(cugo.PeerLostError):
+                act()
+        assert (left.totals().sent, ring.totals().sent, server.store.list()) == (0, 0, [])
+        left.send(cugo.empty(16))  # on a stream that has used no frame
+        reader.close()
+        left.send(result), ring.publish()
+
+
+def test_a_send_that_waits_for_room_learns_of_a_drop(stream, other):
+    ends = socket.socketpair()
+    with (
+        cugo.adopt(ends[0], max_leases=1) as onward,
+        cugo.adopt(ends[1]) as receiver,
+        joined(stream, other) as (ring, reader, left, _),
+    ):
+        publish(ring, stream, 1)
+        frame = reader.next(whole=True, timeout=WAIT)
+        onward.send()
+        later = threading.Timer(BRIEF, lambda: (ring.drop_reader(left), receiver.recv().close()))
+        later.start()
+        with pytest.raises(cugo.PeerLostError, match="dropped"):
+            onward.send(frame.buffer, copy=True, timeout=WAIT)
+        later.join()
+
+
+def test_a_drop_does_not_spoil_frames_that_were_finished(stream, other):
+    with joined(stream, other) as (ring, reader, left, right):
+        with pytest.raises(TypeError, match=r"not a cugo\.Conn"):
+            ring.drop_reader(None)
+        publish(ring, stream, 1)
+        reader.next(timeout=WAIT).release()
+        eventually("the reader has finished", other.idle)
+        ring.drop_reader(left)
+        right.send(cugo.empty(16, stream=other))
+
+
+@pytest.mark.parametrize("size", [16, 4, 0])
+def test_a_frames_buffer_is_its_bytes_until_the_release(stream, other, size):
+    with joined(stream, other) as (ring, reader, _, right):
+        for n in range(5):
+            with ring.acquire(WAIT) as slot:
+                slot.upload(numpy.full(16, n, "u1"), stream=stream)
+            ring.publish(size)
+            with reader.next(timeout=WAIT) as frame:
+                with frame.buffer as data, frame.slot:
+                    assert (data is frame.slot) == (size == 16)
+                assert frame.buffer.download(stream=other).tolist() == [n] * size
+                assert frame.slot.download(stream=other).tolist() == [n] * 16
+                view = data.view(size)
+            for stale in (data, view, reader.slots[frame.index]):
+                with pytest.raises(cugo.ClosedError):
+                    stale.download()
+                with pytest.raises(cugo.ClosedError):
+                    right.send(stale, copy=True)
+            for name in ("buffer", "slot"):
+                with pytest.raises(cugo.ClosedError, match="released"):
+                    getattr(frame, name)
+        del view
+        publish(ring, stream, 1, size)
+        data = reader.next(timeout=WAIT).buffer
+    right.wait_closed(WAIT)
+
+
+def test_a_frames_attributes_are_read_only_and_have_help(stream, other):
+    with joined(stream, other) as (ring, reader, *_):
+        publish(ring, stream, 1)
+        frame = reader.next(timeout=WAIT)
+        for name in ("buffer", "slot", "index", "size", "meta", "number"):
+            assert getattr(cugo.Frame, name).__doc__
+            with pytest.raises(AttributeError):
+                setattr(frame, name, getattr(frame, name))
+
+
+def test_whole_can_be_a_readers_default(stream, other):
+    with joined(stream, other, whole=True) as (ring, reader, *_):
+        stream.hold()
+        publish(ring, stream, 1), publish(ring, stream, 2)
+        with pytest.raises(TimeoutError):
+            reader.next(timeout=BRIEF)
+        with pytest.raises(TimeoutError):
+            asyncio.run(asyncio.wait_for(anext(reader), BRIEF))
+        reader.next(whole=False, timeout=WAIT).release()
+        threading.Timer(BRIEF, stream.open).start()
+        next(iter(reader)).wait(0)
+
+
+def test_a_call_that_only_tries_is_never_blocked(stream, other):
+    with joined(stream, other) as (ring, *_):
+        publish(ring, stream, 1), publish(ring, stream, 2)
+        assert ring.try_acquire() is None
+        assert (ring.totals().skipped, ring.totals().blocked) == (1, 0)
+    ends = socket.socketpair()
+    with cugo.adopt(ends[0], max_leases=1) as conn, cugo.adopt(ends[1]):
+        conn.send()
+        assert conn.try_send() is None
+        assert (conn.totals().skipped, conn.totals().blocked) == (1, 0)

@@ -1,8 +1,11 @@
 import asyncio
 import gc
+import inspect
 import json
 import os
 import signal
+import socket
+import struct
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -78,7 +81,8 @@ def test_a_commit_comes_after_the_writers_work(server, stream):
     [
         ("", {}, None, ValueError, "1 to 255 bytes"),
         ("\u00e9" * 128, {}, None, ValueError, "1 to 255 bytes"),
-        ("m", [], None, TypeError, "does not map names"),
+        ("m", [], None, TypeError, "does not map names.*put takes a mapping"),
+        ("m", {"w": [1, 2]}, None, TypeError, "a list is not a tensor; put takes arrays"),
         ("m", {1: numpy.ones(1)}, None, TypeError, "are text"),
         ("m", {}, {"step": 1}, TypeError, "are text"),
         ("m", {"w": numpy.ones(1, complex)}, None, TypeError, "the store lacks"),
@@ -97,21 +101,22 @@ def test_update_and_sleep_keep_the_addresses(server, stream):
     with server.store.put("m", weights(1)) as entry:
         embed = entry["embed"]
         with pytest.raises(TimeoutError):
-            entry.wait_newer(BRIEF)
+            entry.wait_newer(timeout=BRIEF)
         server.store.put("m", weights(2)).close()
-        assert entry.wait_newer(WAIT).version == asyncio.run(entry.wait_newer_async()).version == 2
+        newer = entry.wait_newer(timeout=WAIT)
+        assert newer.version == asyncio.run(entry.wait_newer_async()).version == 2
         stream.hold()
         finish = stream.start_read(embed.ptr, 20400)
         with pytest.raises(TimeoutError):
-            entry.update(stream, timeout=BRIEF)
+            entry.update(streams=[stream], timeout=BRIEF)
         stream.open()
-        entry.update(stream, timeout=WAIT)
+        entry.update(streams=[stream], timeout=WAIT)
         assert finish() == weights(1)["embed"].tobytes()
         assert stream.read(embed.ptr, 20400) == weights(2)["embed"].tobytes()
 
         entry.sleep()
         eventually("it is no reader", lambda: server.readers() == {"m": 0})
-        with pytest.raises(cugo.Error, match="empty"):
+        with pytest.raises(cugo.store.AsleepError):
             embed.download()
         server.store.put("m", weights(3)).close()
         entry.wake()
@@ -121,6 +126,137 @@ def test_update_and_sleep_keep_the_addresses(server, stream):
         with pytest.raises(cugo.store.LayoutError, match=r"'norm' is F16\[2\] and was I16\[33\]"):
             entry.update()
         assert_holds(entry, weights(3))
+
+
+def test_update_leaves_a_sleeper_asleep_and_wake_moves_no_other(server):
+    with server.store.put("m", weights(1)) as entry:
+        server.store.put("m", weights(2)).close()
+        entry.wake()
+        assert_holds(entry, weights(1))
+        entry.sleep()
+        entry.update()
+        for use in (
+            lambda: entry["embed"].ptr,
+            entry["embed"].download,
+            entry["embed"].__dlpack__,
+            lambda: server.store.put("copy", entry),
+        ):
+            with pytest.raises(cugo.store.AsleepError, match=r"'m' is asleep.*wake\(\)"):
+                use()
+        entry.wake()
+        assert_holds(entry, weights(2))
+    for call in (entry.update, entry.wake, entry.sleep, entry.wait_newer):
+        with pytest.raises(cugo.ClosedError):
+            call()
+
+
+def test_a_buffer_raises_while_its_entry_is_updated(server, stream):
+    with server.store.put("m", weights(1)) as entry, ThreadPoolExecutor() as threads:
+        server.store.put("m", weights(2)).close()
+        stream.hold()
+        update = threads.submit(entry.update, streams=[stream], timeout=WAIT)
+        with pytest.raises(cugo.store.AsleepError, match="being updated"):
+            eventually("the update has begun", lambda: not entry["embed"].ptr)
+        stream.open()
+        update.result()
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_close_ends_a_wait_for_a_newer_version(server, running):
+    entry = server.store.put("m", weights(1))
+    if not running:
+        server.kill()
+    with ThreadPoolExecutor() as threads:
+        waits = [
+            threads.submit(entry.wait_newer, timeout=2 * WAIT),
+            threads.submit(asyncio.run, asyncio.wait_for(entry.wait_newer_async(), 2 * WAIT)),
+        ]
+        time.sleep(BRIEF)
+        entry.close()
+        assert [type(wait.exception(WAIT)) for wait in waits] == [cugo.ClosedError] * 2
+
+
+def test_a_stored_tensor_is_sent_only_as_a_copy(server):
+    left, right = map(cugo.adopt, socket.socketpair())
+    with left, right, server.store.put("m", weights(1)) as entry:
+        with pytest.raises(cugo.NotShareableError, match=r"entry 'm'.*copy=True"):
+            left.send(entry["norm"])
+        left.send(entry["norm"], copy=True)
+        with right.recv(timeout=WAIT) as message:
+            assert (message.buffer.download() == weights(1)["norm"]).all()
+
+
+def test_a_put_of_an_entry_keeps_every_type_and_shape(server, tmp_path):
+    header, end = {}, 0
+    for dtype, (bits, _) in _manifest._TYPES.items():
+        for shape in ([3, 8], [8, 3], [0, 3]):
+            start, end = end, end + shape[0] * shape[1] * bits // 8
+            header[f"{dtype}{shape}"] = {
+                "dtype": dtype,
+                "shape": shape,
+                "data_offsets": [start, end],
+            }
+    text = json.dumps(header).encode()
+    (tmp_path / "given").write_bytes(struct.pack("<Q", len(text)) + text + os.urandom(end))
+    server.run("load", "m", tmp_path / "given")
+    with server.store.open("m") as entry:
+        server.store.put("whole", entry).close()
+        server.store.put("each", dict(entry)).close()
+    for name in ("m", "whole", "each"):
+        server.run("save", name, tmp_path / name)
+        assert (tmp_path / name).read_bytes() == (tmp_path / "m").read_bytes()
+
+
+def test_a_creator_must_create_the_entry_that_was_asked_for(server):
+    store = server.store
+    with pytest.raises(ValueError, match=r"did not create entry 'm'.*'other'"):
+        store.open_or_create("m", lambda: store.put("other", weights(1)))
+    assert [info.name for info in store.list()] == ["other"]
+    with store.open_or_create("m", lambda: store.put("m", weights(2)), timeout=WAIT) as entry:
+        assert_holds(entry, weights(2))
+
+
+def test_a_timeout_says_whether_a_server_runs(server):
+    store = server.store
+    with store.put("m", weights(1)) as entry:
+        with pytest.raises(TimeoutError) as waited:
+            entry.wait_newer(timeout=BRIEF)
+        assert not isinstance(waited.value, cugo.store.NoServerError)
+        server.kill()
+        for call, *arguments in (
+            (store.list,),
+            (store.open, "m"),
+            (store.open_or_create, "m", dict),
+            (store.put, "m", {}),
+            (store.remove, "m"),
+            (entry.wait_newer,),
+            (entry.update,),
+        ):
+            with pytest.raises(cugo.store.NoServerError, match="cugo serve") as waited:
+                call(*arguments, timeout=BRIEF)
+            assert isinstance(waited.value, TimeoutError)
+
+
+def test_a_device_may_be_a_uuid(server):
+    store = server.store
+    with store.put("m", weights(1)) as entry:
+        device = entry.info.device
+    assert (type(store), entry.info.tensor_count) == (cugo.store.Client, 4)
+    store.put("m", weights(2), device=device).close()
+    store.open_or_create("n", dict, device=device).close()
+    with store.open("m", device=device) as entry:
+        assert_holds(entry, weights(2))
+    for wrong, text in {"cuda:0": "UUID", "GPU-" + "f" * 32: "no device"}.items():
+        with pytest.raises(ValueError, match=text):
+            store.open("m", device=wrong)
+
+
+def test_timeouts_and_streams_are_keywords():
+    for owner in (cugo.store, cugo.store.Client, cugo.store.Entry):
+        for name, function in inspect.getmembers(owner, inspect.isfunction):
+            for p in inspect.signature(function).parameters.values():
+                if p.name in ("timeout", "stream", "streams") and not name.startswith("_"):
+                    assert p.kind == p.KEYWORD_ONLY, name
 
 
 CREATOR = """
@@ -156,7 +292,7 @@ def test_readers_refill_the_next_server_with_what_is_current(server):
     with pytest.raises(cugo.store.NoServerError, match="cugo serve"):
         cugo.store.connect(server.path)
     with pytest.raises(TimeoutError):
-        server.store.list(BRIEF)
+        server.store.list(timeout=BRIEF)
     server.start()
     assert server.readers() == {"kept": 1}
     for entry in [*entries, server.store.open("kept")]:

@@ -72,7 +72,7 @@ def test_a_damaged_packet_is_refused_or_has_its_types():
                 continue
             info = _protocol.info_of(packet)
             assert {type(info.name), type(info.device)} == {str}, data
-            numbers = (info.version, info.size, info.tensors, info.readers)
+            numbers = (info.version, info.size, info.tensor_count, info.readers)
             assert all(type(n) is int and n >= 0 for n in (*numbers, *packet.get("chunks", ())))
             assert _protocol._decode(_protocol.encode(packet)) == packet
         assert refused

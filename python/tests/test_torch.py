@@ -272,5 +272,5 @@ def test_a_graph_goes_on_when_its_weights_are_replaced(torch):
                 with torch.cuda.graph(graph):
                     result = stable + 1
             graph.replay()
-            reservation.empty()
+            reservation.unmap()
             assert result.tolist() == [value + 1] * 4

@@ -120,6 +120,8 @@ def _from_buffer(value: Buffer, stream: object) -> Array:
     hold, device = value._held(), value._device
     if value.host:
         raise NotShareableError(NOT_ON_GPU)
+    hold.require_data()
+    hold.complete()  # raises if it is known never to be whole
     used = [] if stream is not None else list(hold.streams)
     for each in used:
         each.require_live()

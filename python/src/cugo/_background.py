@@ -101,9 +101,10 @@ watchers: set[Callable[[list[Device]], None]] = set()
 """Called with the devices that have faulted, for as long as there are any."""
 
 
-def soon(job: Job) -> None:
-    """Run a job that may call the driver, but does not wait for the GPU."""
-    _quick.put(job)
+soon: Callable[[Job], None] = _quick.put
+"""Run a job that may call the driver, but does not wait for the GPU.
+
+It needs none of this module's names, which are gone when the last finalizers run."""
 
 
 def blocking(job: Job) -> None:

@@ -1,19 +1,22 @@
 """GPU memory with a type and a shape, as array libraries take it."""
 
 import ctypes
+import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy
 from numpy.typing import ArrayLike, NDArray
 
-from . import _background, _dlpack, _streams, _waits
+from . import _background, _dlpack, _streams, _tracebacks, _waits
 from ._cuda import Device, call, relaxed
 from ._errors import ClosedError
 from ._steps import Slow, Steps, polling, run, run_async
 from ._streams import Stream
 from ._wire import Kind, Tensor
+
+_NEVER_COPIED = "a cugo buffer is never copied; copy the tensor that is made from it"
 
 
 class Hold:
@@ -30,8 +33,16 @@ class Hold:
     def __del__(self) -> None:
         self._after(self.streams, self._end)
 
+    def end_early(self) -> None:
+        """Have `end` called without waiting for the last reference."""
+        end, self._end = self._end, lambda: None
+        self._after(self.streams, end)
+
     def require(self, ptr: int, size: int) -> None:
         """Raise unless those bytes may be used now."""
+
+    def require_data(self) -> None:
+        """Raise if the bytes, though mapped, are not this process's to read now."""
 
     def complete(self) -> bool:
         """Whether another process has finished writing. Raises if it never will."""
@@ -111,29 +122,46 @@ class Buffer:
         """Have another stream wait for the data, and the memory stay until that stream is done."""
         self._held().use(_streams.resolve(stream, self._device))
 
-    def view(
-        self, shape: int | Sequence[int], dtype: object = "uint8", offset: int = 0
-    ) -> "Buffer":
-        """A contiguous array at `offset` bytes. Like a tensor, it keeps the memory."""
-        return view(self._held(), self._memory, _dlpack.layout(shape, dtype), offset)
+    @_tracebacks.cleared
+    def view(self, shape: int | Sequence[int], dtype: object = None, offset: int = 0) -> "Buffer":
+        """A contiguous array at `offset` bytes, by default of this buffer's type.
 
+        Like a tensor, it keeps the memory.
+        """
+        if dtype is None:
+            tensor = _dlpack.shaped(shape, self._tensor.code, self._tensor.bits)
+        else:
+            tensor = _dlpack.layout(shape, dtype)
+        return view(self._held(), self._memory, tensor, offset)
+
+    @_tracebacks.cleared
     def upload(
         self, array: ArrayLike, *, stream: object = None, timeout: float | None = None
     ) -> None:
         """Wait for the stream, and copy in a CPU array of this buffer's type and shape."""
         run(self._upload(array, stream), timeout, "the stream")
 
+    @_tracebacks.cleared_async
     async def upload_async(self, array: ArrayLike, *, stream: object = None) -> None:
         """`upload` for asyncio. If it is cancelled, the copy may still be made."""
         await run_async(self._upload(array, stream))
 
+    @_tracebacks.cleared
     def download(self, *, stream: object = None, timeout: float | None = None) -> NDArray[Any]:
-        """Wait for the stream, and return a copy. Raises PeerLostError if it is not whole."""
+        """Wait for the stream, and return a copy.
+
+        Raises PeerLostError if it is not whole, and ClosedError for a frame that is released.
+        """
         return run(self._download(stream), timeout, "the stream")
 
+    @_tracebacks.cleared_async
     async def download_async(self, *, stream: object = None) -> NDArray[Any]:
         """`download` for asyncio."""
         return await run_async(self._download(stream))
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        also = ", or numpy.from_dlpack() for its pinned memory" if self.host else ""
+        raise TypeError(f"a cugo.Buffer is not a NumPy array; call download() for a copy{also}")
 
     def _numpy_type(self) -> "numpy.dtype[Any]":
         if (typestr := _dlpack.typestr(self._tensor)) is None:
@@ -161,28 +189,29 @@ class Buffer:
     def _copy(self, data: NDArray[Any], stream: object, *, upload: bool) -> Steps[None]:
         """A copy of pageable memory that waited in the driver would hold up other threads."""
         hold, ordered = self._held(), _streams.chosen(stream, self._device)
+        hold.require_data()
         yield from polling(hold.complete)
         yield from ordered.drain()
         yield from polling(_waits.unblocked)
+        if data.size:  # not a closure, whose hold a traceback would keep
+            yield Slow(functools.partial(self._copy_now, hold, data, upload))
+        hold.require_data()  # a frame may have been released meanwhile, or its reader dropped
+        hold.complete()
 
-        def copy() -> None:
-            hold.require(self._ptr, self.size)
-            ends = (self._ptr, data.ctypes.data) if upload else (data.ctypes.data, self._ptr)
-            if self.host:
-                ctypes.memmove(*ends, data.nbytes)
-                return
-            name, device = "cuMemcpyHtoDAsync" if upload else "cuMemcpyDtoHAsync", self._device
-            with device, relaxed():
-                call(name, *ends, data.nbytes, device.copy_stream)
-                event = Stream(device, int(device.copy_stream)).record()
-                try:
-                    call("cuEventSynchronize", event)
-                finally:
-                    device.return_event(event)
-
-        if data.size:
-            yield Slow(copy)
-        hold.complete()  # a ring's writer may have dropped this reader meanwhile
+    def _copy_now(self, hold: Hold, data: NDArray[Any], upload: bool) -> None:
+        hold.require(self._ptr, self.size)
+        ends = (self._ptr, data.ctypes.data) if upload else (data.ctypes.data, self._ptr)
+        if self.host:
+            ctypes.memmove(*ends, data.nbytes)
+            return
+        name, device = "cuMemcpyHtoDAsync" if upload else "cuMemcpyDtoHAsync", self._device
+        with device, relaxed():
+            call(name, *ends, data.nbytes, device.copy_stream)
+            event = Stream(device, int(device.copy_stream)).record()
+            try:
+                call("cuEventSynchronize", event)
+            finally:
+                device.return_event(event)
 
     def close(self) -> None:
         """Let go of the memory. It does not wait, and tensors and views over it stay valid."""
@@ -208,19 +237,25 @@ class Buffer:
         copy: bool | None = None,
     ) -> object:
         hold, device = self._held(), self.__dlpack_device__()
-        if copy or (dl_device is not None and tuple(dl_device) != device):
-            raise BufferError("a cugo buffer is never copied; copy the tensor that is made from it")
-        if self.host:  # the CPU has no stream to wait in
-            run(polling(hold.complete), None, "the data")
-        elif stream != -1:
-            wanted = _streams.resolve(stream or 0, self._device)
-            if wanted.handle != _streams.LEGACY:  # its library's object may have to be kept
-                wanted = next((s for s in _streams.current(self._device) if s == wanted), wanted)
-            hold.use(wanted)
-        versioned = max_version is not None and max_version[0] >= 1
-        return _dlpack.write(
-            self._ptr, self._tensor, device, hold, read_only=self.read_only, versioned=versioned
-        )
+        try:
+            if copy or (dl_device is not None and tuple(dl_device) != device):
+                raise BufferError(_NEVER_COPIED)
+            if self.host:  # the CPU has no stream to wait in
+                run(polling(hold.complete), None, "the data")
+            elif stream != -1:
+                wanted = _streams.resolve(stream or 0, self._device)
+                if wanted.handle != _streams.LEGACY:  # its library's object may have to be kept
+                    owned = (s for s in _streams.current(self._device) if s == wanted)
+                    wanted = next(owned, wanted)
+                hold.use(wanted)
+            versioned = max_version is not None and max_version[0] >= 1
+            return _dlpack.write(
+                self._ptr, self._tensor, device, hold, read_only=self.read_only, versioned=versioned
+            )
+        except BaseException as error:
+            del self, hold
+            _tracebacks.clear(error)
+            raise
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import AsyncIterator, Iterator, Sequence
 
-from . import _arrays, _background, _exports, _receiving, _ringreader, _sending, _wire
+from . import _arrays, _background, _exports, _receiving, _ringreader, _sending, _tracebacks, _wire
 from ._errors import ClosedError
 from ._link import Link
 from ._message import Message
@@ -49,9 +49,17 @@ class Conn:
         With `copy`, the stream copies them to memory that any peer can map, and that is lent.
 
         Raises NotShareableError, ClosedError, PeerLostError and TimeoutError. Nothing is sent then.
+        PeerLostError may also say that the stream has used a ring's frame that is not whole.
         """
-        return run(self._send(tensors, meta, stream, copy), timeout, "the peer to return a lease")
+        try:
+            steps = self._send(tensors, meta, stream, copy)
+            return run(steps, timeout, "the peer to return a lease")
+        except BaseException as error:
+            del tensors
+            _tracebacks.clear(error)
+            raise
 
+    @_tracebacks.cleared_async
     async def send_async(
         self, *tensors: object, meta: Bytes = b"", stream: object = None, copy: bool = False
     ) -> Lease:
@@ -63,14 +71,18 @@ class Conn:
     ) -> Lease | None:
         """Like `send`, but where that would block, it sends nothing and returns None."""
         try:
-            return run(self._send(tensors, meta, stream, copy), 0, "room")
+            return run(self._send(tensors, meta, stream, copy, timed=False), 0, "room")
         except TimeoutError:
             with self._link.changed:
                 self._link.totals.skipped += 1
             return None
+        except BaseException as error:
+            del tensors
+            _tracebacks.clear(error)
+            raise
 
     def _send(
-        self, tensors: Sequence[object], meta: Bytes, stream: object, copy: bool
+        self, tensors: Sequence[object], meta: Bytes, stream: object, copy: bool, timed: bool = True
     ) -> Steps[Lease]:
         _background.require_own_process()
         meta = bytes(memoryview(meta))
@@ -83,7 +95,7 @@ class Conn:
         arrays = [_arrays.read(tensor, stream) for tensor in tensors]
         if copy:
             arrays = [_exports.copy_of(array) for array in arrays]
-        return _sending.send(self._link, _sending.outgoing(arrays, meta))
+        return _sending.send(self._link, _sending.outgoing(arrays, meta), timed)
 
     def recv(
         self, *, stream: object = None, whole: bool = False, timeout: float | None = None
@@ -126,17 +138,19 @@ class Conn:
         except ClosedError:
             raise StopAsyncIteration from None
 
-    def join_ring(self, *, stream: object = None, timeout: float | None = None) -> RingReader:
+    def join_ring(
+        self, *, stream: object = None, whole: bool = False, timeout: float | None = None
+    ) -> RingReader:
         """Wait for the peer's invitation, and map that ring. The connection needs `rings=True`.
 
-        All of the reader's work is ordered on `stream`, by default the current one. Messages are
-        left for `recv`.
+        All of the reader's work is ordered on `stream`, by default the current one. `whole` is the
+        default of its `next`, and so applies to iteration. Messages are left for `recv`.
         """
-        return run(_ringreader.join(self._link, stream), timeout, "an invitation to a ring")
+        return run(_ringreader.join(self._link, stream, whole), timeout, "an invitation to a ring")
 
-    async def join_ring_async(self, *, stream: object = None) -> RingReader:
+    async def join_ring_async(self, *, stream: object = None, whole: bool = False) -> RingReader:
         """`join_ring` for asyncio. If it is cancelled, the invitation stays next in line."""
-        return await run_async(_ringreader.join(self._link, stream))
+        return await run_async(_ringreader.join(self._link, stream, whole))
 
     def peer(self, timeout: float | None = None) -> Peer:
         """Wait until the peer has opened its end, and say who it is."""

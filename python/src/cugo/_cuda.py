@@ -203,6 +203,19 @@ def chosen_device(ordinal: int | None) -> Device:
     return device(ordinal)
 
 
+def ordinal_of(text: str) -> int:
+    """The device that a user has named by its UUID, as nvidia-smi shows it."""
+    try:
+        wanted = uuid.UUID(text.lower().removeprefix("gpu-").removeprefix("mig-")).bytes
+    except ValueError:
+        raise ValueError(f"a device is an ordinal or a GPU's UUID; not {text!r:.100}") from None
+    call("cuInit", 0)
+    for ordinal in range(call("cuDeviceGetCount")):
+        if uuid_of(ordinal) == wanted:
+            return ordinal
+    raise ValueError(f"there is no device {text} among those that this process sees")
+
+
 def device_by_uuid(wanted: bytes, *, or_any: bool = False) -> Device:
     for known in opened():
         if known.uuid == wanted:

@@ -71,8 +71,11 @@ def layout(shape: int | Sequence[int], dtype: Any) -> Tensor:
         name = str(numpy.dtype(dtype))
     if name not in _BY_NAME:
         raise TypeError(f"there is no element type {name}; give one such as float32")
+    return shaped(shape, *_BY_NAME[name])
+
+
+def shaped(shape: int | Sequence[int], code: int, bits: int) -> Tensor:
     dims = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
-    code, bits = _BY_NAME[name]
     room = math.prod(max(n, 1) for n in dims) * bits // 8
     if len(dims) > MAX_DIMS or min(dims, default=0) < 0 or room > MAX_SIZE:
         raise ValueError(

@@ -55,8 +55,7 @@ def describe(block: Block) -> Descriptor:
             "the tensor is over received memory, whose lease cannot be passed on; "
             "send a copy with copy=True"
         )
-    if _reservation.holds(base):
-        raise NotShareableError("the tensor is in a reservation; send the buffer that was mapped")
+    _reservation.require_outside(base)
     with block.device, _cuda.relaxed():
         kinds = [call("cuPointerGetAttributes", len(_KIND), _KIND, at) for at, _ in block.ranges]
         managed, pool, legacy, types = map(int, kinds[0])

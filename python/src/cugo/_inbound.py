@@ -66,6 +66,10 @@ class Arrival:
     def mapped(self) -> bool:
         return all(region is None or region.mapping for region in self.regions)
 
+    @property
+    def on_host(self) -> bool:
+        return any(region and region.mapping and region.mapping.host for region in self.regions)
+
 
 class Inbound:
     """Calls are made under the connection's lock, unless they say otherwise.

@@ -7,11 +7,14 @@ are released even while every other thread is stuck behind them.
 import atexit
 import contextlib
 import copy
+import functools
 import os
 import select
 import socket
+import sys
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from . import _background, _cuda, _imports, _system, _wire
@@ -26,7 +29,7 @@ from ._errors import (
     RefusedError,
     driver_error,
 )
-from ._inbound import Inbound
+from ._inbound import Arrival, Inbound
 from ._outbound import Attachment, Outbound
 from ._steps import Changes, Deadline, Ready, Steps, Until, poll
 from ._totals import Peer, Totals
@@ -404,20 +407,76 @@ class Link:
             lent = self.outbound.loans or self.outbound.regions or self.channel.backlog
             return not lent and any(a.hold and a.hold() for a in self.inbound.leases)
 
+    def close_at_exit(self, failed: bool) -> None:
+        with self.changed:
+            for attachment in () if failed else self.attachments:
+                attachment.at_exit()
+            self.close()
+
+    def give_back(self, unused: bool) -> bool:
+        """End the leases that the program still has, if that is safe and lets the connection end.
+
+        It is safe for a ring whose reader is closed, and for the GPU's memory if that is `unused`.
+        Host memory is not unmapped, since the interpreter's last finalizers may still read it.
+        """
+
+        def safe(arrival: Arrival) -> bool:
+            left = arrival.attachment is not None and arrival.attachment.left
+            return left or (unused and not arrival.on_host)
+
+        with self.changed:
+            holds = {a: hold for a in self.inbound.leases if a.hold and (hold := a.hold())}
+            if self._shut or self.outbound.loans or not all(map(safe, holds)):
+                return False
+            for hold in holds.values():
+                hold.end_early()
+            return True
+
 
 _links: set[Link] = set()
 
 
-@atexit.register
-def _at_exit() -> None:
+class _AfterExitHandlers:
+    """Runs `job` after the last of atexit's handlers, which is when their arguments are dropped."""
+
+    def __init__(self) -> None:
+        self.job: Callable[[], object] | None = None
+        self._finalizing = sys.is_finalizing  # modules may be gone when the finalizer runs
+
+    def __del__(self) -> None:
+        if self.job is not None and not self._finalizing():
+            self.job()
+
+
+def _at_exit(last: _AfterExitHandlers) -> None:
     if _background.inherited():
         return
-    links = _links.copy()
+    links, deadline = _links.copy(), Deadline(_EXIT_WAIT, "the peers")
+    failed = hasattr(sys, "last_value")  # an exception has ended the program
     for link in links:
-        link.close()
+        link.close_at_exit(failed)
     with contextlib.suppress(TimeoutError):
-        poll(lambda: all(link.may_exit() for link in links), _EXIT_WAIT)
+        poll(lambda: all(link.may_exit() for link in links), deadline.left())
     for link in links:
         if link.lanes is not None:
             link.lanes.page.relay()
+    if any(link.inbound.leases for link in links):
+        last.job = functools.partial(_end_leases, links, failed, deadline.left())
+    else:
+        _background.stop()
+
+
+def _end_leases(links: set[Link], failed: bool, seconds: float) -> None:
+    """A peer takes an exit with a lease open for a crash, though only a variable may have kept it.
+
+    The memory must not be used afterwards, so it stays while a thread of the program's runs on.
+    """
+    others = [t for t in threading.enumerate() if t is not threading.main_thread()]
+    alone = all(thread.name.startswith("cugo-") for thread in others)
+    ending = [link for link in links if link.give_back(alone and not failed)]
+    with contextlib.suppress(TimeoutError):
+        poll(lambda: all(link._shut for link in ending), seconds)
     _background.stop()
+
+
+atexit.register(_at_exit, _AfterExitHandlers())

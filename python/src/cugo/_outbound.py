@@ -64,6 +64,10 @@ class Attachment(Protocol):
     """What lasts as long as the lease of an invitation. Calls come under the connection's lock."""
 
     wake_fd: int
+    left: bool  # this end has told the other that it is closed
+
+    def at_exit(self) -> None:
+        """The program has come to its end."""
 
     def release(self, failure: Error, aborted: bool) -> bool:
         """Let go of the streams that wait for the peer, as `Page.release` does."""

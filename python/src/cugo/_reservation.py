@@ -2,13 +2,13 @@
 
 import operator
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from . import _background, _buffer, _cuda, _dlpack, _streams, _virtual
+from . import _background, _buffer, _cuda, _dlpack, _streams, _tracebacks, _virtual
 from ._buffer import Buffer, Hold, Memory
 from ._cuda import Device, call
-from ._errors import ClosedError, DriverError, Error
+from ._errors import ClosedError, DriverError, Error, NotShareableError
 from ._steps import Steps, run, run_async
 from ._streams import Stream
 from ._wire import MAX_SIZE
@@ -22,8 +22,11 @@ class _Site:
         self.ptr = int(device.call("cuMemAddressReserve", self.size, 0, address, 0))
         self.lock = threading.Lock()
         self.mapped = 0  # bytes
-        self.emptying = 0  # calls that wait for the streams
+        self.unmapping = 0  # calls that wait for the streams
         self.read_only = False
+        # What the user is told, which for an entry of the store is in the store's terms.
+        self.absent: Callable[[], Error] = lambda: Error(_EMPTY)
+        self.unsendable = _UNSENDABLE
         self._undo = ExitStack()
         _sites.add(self)
 
@@ -68,11 +71,15 @@ _NOT_A_CHUNK = (
     "the buffer does not start a chunk of virtual memory on the GPU, as one of Go's "
     "memory.Virtual does, or one of cugo.empty() that is above 256 KiB"
 )
+_EMPTY = "the buffer's part of its reservation is empty; map memory there first"
+_UNSENDABLE = "the tensor is in a reservation; send the buffer that was mapped, or use copy=True"
 _sites: set[_Site] = set()
 
 
-def holds(ptr: int) -> bool:
-    return any(site.ptr <= ptr < site.ptr + site.size for site in _sites.copy())
+def require_outside(ptr: int) -> None:
+    for site in _sites.copy():
+        if site.ptr <= ptr < site.ptr + site.size:
+            raise NotShareableError(site.unsendable)
 
 
 class _SiteHold(Hold):
@@ -82,16 +89,16 @@ class _SiteHold(Hold):
         self._site = site
 
     def require(self, ptr: int, size: int) -> None:
-        if self._site.emptying or ptr + size > self._site.ptr + self._site.mapped:
-            raise Error("the buffer's part of its reservation is empty; map memory there first")
+        if self._site.unmapping or ptr + size > self._site.ptr + self._site.mapped:
+            raise self._site.absent()
 
 
 class Reservation:
     """A range of addresses that outlives the memory in it. It starts empty.
 
-    Its views, their tensors, and graphs that were captured with them stay valid while it is emptied
-    and filled again. While it is empty a view raises Error, and work on a tensor is a kernel fault.
-    As a context manager it closes itself.
+    Its views, their tensors, and graphs that were captured with them stay valid while memory is
+    unmapped and mapped again. While it is empty a view raises Error, and work on a tensor is a
+    kernel fault. As a context manager it closes itself.
     """
 
     ptr: int
@@ -121,35 +128,36 @@ class Reservation:
         memory = Memory(site.device, site.ptr, site.size, read_only=site.read_only)
         return _buffer.view(self._held(), memory, _dlpack.layout(shape, dtype), offset)
 
+    @_tracebacks.cleared
     def map(self, buffer: Buffer) -> None:
         """Make a buffer's memory appear at the start too, with no copy. It orders no work.
 
-        The buffer may be closed at once: its memory, or its lease, is kept until `empty`.
+        The buffer may be closed at once: its memory, or its lease, is kept until `unmap`.
         """
         if not isinstance(buffer, Buffer):
             raise TypeError(f"a {type(buffer).__name__} is not a cugo.Buffer")
         with self._site.lock:
             self._held()
             if self._site.mapped:
-                raise ValueError("the reservation has memory in it; empty it first")
+                raise ValueError("the reservation has memory in it; unmap it first")
             self._site.map(buffer, buffer._held())
 
-    def empty(self, *streams: object, timeout: float | None = None) -> None:
+    def unmap(self, *streams: object, timeout: float | None = None) -> None:
         """Wait for the work on the memory, and unmap it. After a timeout the memory stays.
 
         That is the work on `streams`, on the current stream, and on those that views were used on.
         """
-        run(self._empty(streams), timeout, "the streams that use the reservation")
+        run(self._unmap(streams), timeout, "the streams that use the reservation")
 
-    async def empty_async(self, *streams: object) -> None:
+    async def unmap_async(self, *streams: object) -> None:
         """`unmap` for asyncio. If it is cancelled, the memory stays."""
-        await run_async(self._empty(streams))
+        await run_async(self._unmap(streams))
 
-    def _empty(self, given: Sequence[object]) -> Steps[None]:
+    def _unmap(self, given: Sequence[object]) -> Steps[None]:
         site, hold = self._site, self._held()
         streams: list[Stream] = [_streams.resolve(each, site.device) for each in given]
         with site.lock:
-            site.emptying += 1
+            site.unmapping += 1
         try:
             for stream in dict.fromkeys(streams + hold.streams + _streams.current(site.device)):
                 yield from stream.drain()
@@ -157,7 +165,7 @@ class Reservation:
                 site.unmap()
         finally:
             with site.lock:
-                site.emptying -= 1
+                site.unmapping -= 1
 
     def close(self) -> None:
         """It does not wait. The addresses are freed after the last view, tensor and their work."""

@@ -8,7 +8,7 @@ import threading
 import weakref
 from contextlib import ExitStack
 
-from . import _allocator, _background, _dlpack, _sending, _streams, _system, _waits, _wire
+from . import _allocator, _background, _dlpack, _sending, _sources, _streams, _system, _waits, _wire
 from ._arrays import Array
 from ._buffer import Buffer
 from ._conn import Bytes, Conn
@@ -40,6 +40,11 @@ from ._wire import Invitation
 _SLOT_ALIGNMENT = 512  # suits any kernel, and video engines' pitches
 
 
+def _require_conn(conn: object) -> None:
+    if not isinstance(conn, Conn):
+        raise TypeError(f"a {type(conn).__name__} is not a cugo.Conn")
+
+
 class _WriterEnd(End):
     def __init__(
         self, conn: Conn, page: Page, stream: Stream, fds: list[int], totals: Totals
@@ -57,6 +62,9 @@ class _WriterEnd(End):
     def detach(self, failure: Error | None) -> None:
         self._totals.refused += isinstance(failure, RefusedError)
         super().detach(failure)
+
+    def at_exit(self) -> None:
+        _background.soon(self.say_closed)
 
     def drop(self, slots: int) -> None:
         """Tell the reader first, and only then let the writer's stream go on to its slots."""
@@ -83,9 +91,6 @@ class Ring:
     call the rest. As a context manager it closes itself.
     """
 
-    slots: tuple[Buffer, ...]
-    """Frame n is in slot n modulo their number. Write to one only while it is acquired."""
-
     def __init__(
         self, slots: int, slot_size: int, *, device: int | None = None, stream: object = None
     ) -> None:
@@ -105,7 +110,7 @@ class Ring:
             memory.device, memory.ptr, memory.size, tensor, False, whole, []
         )
         self._holds = [SlotHold(whole, self._stream) for _ in range(slots)]
-        self.slots = cut_slots(self._holds, memory, self._geometry)
+        self._slots = cut_slots(self._holds, memory, self._geometry)
         self._lock = threading.Lock()
         self._ends: list[_WriterEnd] = []
         self._next = 0  # the frame that is being written, or will be
@@ -136,11 +141,10 @@ class Ring:
     def _add_reader(self, conn: Conn) -> Steps[None]:
         _background.require_own_process()
         whole = self._require_open()
-        if not isinstance(conn, Conn):
-            raise TypeError(f"a {type(conn).__name__} is not a cugo.Conn")
+        _require_conn(conn)
         yield from polling(_waits.unblocked)
         with ExitStack() as unless_sent:
-            page, fd, offer = Page.make(self._stream.device, page_size(len(self.slots)))
+            page, fd, offer = Page.make(self._stream.device, page_size(len(self._slots)))
             sent, kept = [fd], list[int]()
             unless_sent.callback(lambda: _system.close_all([*sent, offer]))
             with ExitStack() as unless_made:
@@ -171,7 +175,7 @@ class Ring:
 
     def _needed(self) -> int:
         """How many frames a reader must have finished before the next slot is free."""
-        return self._next + 1 - len(self.slots)
+        return self._next + 1 - len(self._slots)
 
     def slow_readers(self) -> list[Conn]:
         """The connections of the readers that hold up `acquire`, or the ring's stream."""
@@ -185,16 +189,18 @@ class Ring:
 
     def drop_reader(self, conn: Conn) -> None:
         """Go on without the reader at the other end. If it wakes, it gets PeerLostError."""
+        _require_conn(conn)
         with self._lock:
             self._require_open()
             for end in self._live():
                 if end.conn() is conn:
-                    end.drop(len(self.slots))
+                    end.drop(len(self._slots))
 
     def acquire(self, timeout: float | None = None) -> Buffer:
         """Wait until every reader has released the next slot, and return it.
 
         The ring's stream then waits for their work on it. Until `publish`, it gives the same slot.
+        The slot is the ring's, so to close it does nothing.
         """
         return run(self._acquire(False), timeout, "the readers to release a slot")
 
@@ -221,17 +227,17 @@ class Ring:
             yield from polling(lambda: _waits.has_room(self._stream, to_wait=False))
         self._require_open()
         self._acquired = True
-        return self.slots[self._next % len(self.slots)]
+        return self._slots[self._next % len(self._slots)]
 
     def _await_reader(self, end: _WriterEnd, need: int, on_cpu: bool) -> Steps[None]:
-        page = end.page
+        page, totals = end.page, None if on_cpu else self._totals
 
         def released() -> object:
             gone = page.words[READER_CLOSED] or end.ended or self._whole is None
             return gone or page.words[RELEASED] >= need
 
         if not released():
-            yield from blocked_by(end.wait_for(released), self._totals)
+            yield from blocked_by(end.wait_for(released), totals)
         if page.words[READER_CLOSED]:
             need = min(need, page.words[RELEASED])  # it never touched the others
 
@@ -241,7 +247,7 @@ class Ring:
             return not on_cpu and page.may_order(self._stream)
 
         if not ready():
-            yield from blocked_by(Poll(ready), self._totals)
+            yield from blocked_by(Poll(ready), totals)
         self._require_open()
         with end.lock:
             try:
@@ -255,6 +261,9 @@ class Ring:
         """Hand the acquired slot to the readers, after the work now queued. It does not wait.
 
         The frame is its first `size` bytes, by default all. `meta` has at most 240.
+
+        Raises PeerLostError, and the slot stays acquired, if that work has used another ring's
+        frame that is known not to be whole.
         """
         meta, most = bytes(memoryview(meta)), self._geometry.slot_size
         size = most if size is None else operator.index(size)
@@ -266,8 +275,10 @@ class Ring:
             self._require_open()
             if not self._acquired:
                 raise ValueError("no slot is acquired, so there is nothing to publish")
-            index, frames = self._next % len(self.slots), self._next + 1
+            index, frames = self._next % len(self._slots), self._next + 1
             self._stream.require_live()
+            if _sources.reading:
+                _sources.require_whole([self._stream, *self._holds[index].others])
             self._holds[index].gather()
             ends = self._live()
             for end in ends:  # before any reader is told, so that a failure publishes to none
@@ -296,8 +307,8 @@ class Ring:
         for end in self._ends:
             end.say_closed()
             end.notify()
-        for slot in self.slots:
-            slot.close()
+        for slot in self._slots:
+            slot._close()
 
     def __enter__(self) -> "Ring":
         return self

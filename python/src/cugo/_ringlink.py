@@ -53,6 +53,7 @@ class End:
         self.link, self.page, self.stream, self.wake_fd = link, page, stream, wake_fd
         self.lock = threading.Lock()
         self.open = True
+        self.left = False
         self.ended: Error | None = None  # the peer is lost, or the lease has ended
         self.first = page.words[FIRST]
         self._peer_fd = peer_fd
@@ -73,6 +74,10 @@ class End:
         with self.lock:
             if self.open:
                 self.store_and_wake(self._closed_word, 1)
+            self.left = True
+
+    def at_exit(self) -> None:
+        """A reader may still hold a frame, so its writer learns of the end from the lease."""
 
     def wait_for(self, ready: Ready) -> Until:
         """A word that the other end stores. The connection's thread hears the eventfd."""
@@ -130,8 +135,18 @@ class SlotHold(Hold):
             self.others.pop()
 
 
-def cut_slots(holds: list[SlotHold], memory: Memory, ring: Invitation) -> tuple[Buffer, ...]:
+class Slot(Buffer):
+    """A ring's slot, or the part that a frame fills."""
+
+    def close(self) -> None:
+        """Do nothing, since a slot is its ring's."""
+
+    def _close(self) -> None:
+        super().close()
+
+
+def cut_slots(holds: list[SlotHold], memory: Memory, ring: Invitation) -> tuple[Slot, ...]:
     return tuple(
-        Buffer(hold, memory._replace(ptr=memory.ptr + i * ring.stride, size=ring.slot_size))
+        Slot(hold, memory._replace(ptr=memory.ptr + i * ring.stride, size=ring.slot_size))
         for i, hold in enumerate(holds)
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from . import _exports, _waits, _wire
+from . import _exports, _sources, _waits, _wire
 from ._arrays import Array
 from ._counters import Lanes, Page
 from ._cuda import Device
@@ -56,8 +56,8 @@ def outgoing(arrays: Sequence[Array], meta: bytes, invite: Invite | None = None)
     return Outgoing(arrays, [_exports.block_of(a) for a in arrays], size, length, meta, invite)
 
 
-def send(link: Link, out: Outgoing) -> Steps[Lease]:
-    """Nothing is sent unless it returns."""
+def send(link: Link, out: Outgoing, timed: bool = True) -> Steps[Lease]:
+    """Nothing is sent unless it returns. If it is `timed`, its waits count as blocked."""
     streams = dict.fromkeys([stream for array in out.arrays for stream in array.streams])
     described, pause = _Described(), Pause()
     while True:
@@ -68,15 +68,17 @@ def send(link: Link, out: Outgoing) -> Steps[Lease]:
             yield Slow(lambda: described.add(missing))
         if not has_room(link, out):
             wait = link.wait_for(lambda: has_room(link, out) or link.ended)
-            yield from blocked_by(wait, link.totals)
+            yield from blocked_by(wait, link.totals if timed else None)
             continue
         busy = [stream for stream in streams if not stream.idle()]
+        if _sources.reading:  # after every wait, and after the work that is seen to be done
+            _sources.require_whole(streams)
         if busy and link.lanes is None:
             yield from polling(_waits.unblocked)
             yield Slow(lambda: _make_page(link, busy[0].device))  # noqa: B023 (likewise)
         if busy and not _waits.has_room(busy[0], to_wait=False):
             full = Poll(lambda: _waits.has_room(busy[0], to_wait=False) or link.ended)  # noqa: B023
-            yield from blocked_by(full, link.totals)
+            yield from blocked_by(full, link.totals if timed else None)
         elif lease := _try_post(link, out, described, busy):
             return lease
         else:

@@ -31,12 +31,14 @@ class Totals:
     and `try_send` and `try_acquire` add nothing."""
 
 
-def blocked_by(wait: Wait, totals: Totals) -> Steps[None]:
+def blocked_by(wait: Wait, totals: Totals | None) -> Steps[None]:
+    """There are no totals for a call that only tries."""
     start = time.monotonic()
     try:
         yield wait
     finally:
-        totals.blocked += time.monotonic() - start
+        if totals is not None:
+            totals.blocked += time.monotonic() - start
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """An entry that is open."""
 
+import functools
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .. import _background, _buffer, _cuda, _imports, _streams
+from .. import _background, _cuda, _imports, _streams
 from .._buffer import Buffer, Hold, Memory
 from .._cuda import Device
 from .._errors import ClosedError, Error
@@ -13,8 +14,8 @@ from .._steps import Pause, Steps, run, run_async
 from .._system import close_all
 from .._wire import Descriptor, Kind
 from . import _manifest, _protocol
-from ._errors import LayoutError
-from ._manifest import Manifest
+from ._errors import AsleepError, LayoutError
+from ._manifest import Manifest, Placed
 from ._protocol import Exchange, Info, Packet
 
 
@@ -56,21 +57,37 @@ def fetch(
     return Fetched(entry, manifest, Buffer(Hold(let_go), whole))
 
 
+class Stored(Buffer):
+    """An entry's tensor. It knows its type and shape in the store, where a buffer has none such."""
+
+    def __init__(self, hold: Hold, whole: Memory, placed: Placed) -> None:
+        memory = whole._replace(ptr=whole.ptr + placed.offset, size=placed.size)
+        super().__init__(hold, memory, placed.layout())
+        self._stored_as = Placed(placed.dtype, placed.shape)
+
+
 class Entry(Mapping[str, Buffer]):
     """One version of an entry, as a mapping from names to read-only buffers.
 
     It stays mapped, and counts as a reader, for as long as it or any tensor over it is alive.
-    As a context manager it closes itself.
+    It comes from a `Client`: never construct one. As a context manager it closes itself.
     """
 
     def __init__(self, path: str, fetched: Fetched) -> None:
         self._path, self._device = path, fetched.memory._device
         self._entry, self._manifest = fetched.entry, fetched.manifest
         self._moving = threading.Lock()
+        self._asking: dict[object, Exchange] = {}  # of the calls that a close ends
         with fetched.memory:
             self._reservation = Reservation(fetched.memory.size, device=self._device.ordinal)
             self._reservation.map(fetched.memory)
         self._awake = True
+        site, name = self._reservation._site, self.info.name
+        site.absent = functools.partial(
+            AsleepError,
+            f"entry {name!r} is asleep or being updated; call wake(), or let update() return",
+        )
+        site.unsendable = f"the tensor is in the store's entry {name!r}; send a copy with copy=True"
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
@@ -96,7 +113,7 @@ class Entry(Mapping[str, Buffer]):
     def __getitem__(self, name: str) -> Buffer:
         placed, site = self._manifest.tensors[name], self._reservation
         whole = Memory(self._device, site.ptr, site.size, read_only=True, transport=Kind.FD)
-        return _buffer.view(self._held(), whole, placed.layout(), placed.offset)
+        return Stored(self._held(), whole, placed)
 
     def _held(self) -> Hold:
         if (hold := self._reservation._hold) is None:
@@ -118,32 +135,46 @@ class Entry(Mapping[str, Buffer]):
                 tensors[name] = torch.from_dlpack(capsule)
         return tensors
 
-    def wait_newer(self, timeout: float | None = None) -> Info:
-        """Wait until another version is current, and describe it. `update` moves to it."""
+    def wait_newer(self, *, timeout: float | None = None) -> Info:
+        """Wait until another version is current, and describe it. `update` moves to it.
+
+        A `close` ends the wait with ClosedError.
+        """
         return run(self._wait_newer(), timeout, "a newer version")
 
     async def wait_newer_async(self) -> Info:
         """`wait_newer` for asyncio."""
         return await run_async(self._wait_newer())
 
-    def _key(self) -> Packet:
-        self._held()
-        return {key: self._entry[key] for key in ("name", "device", "id")}
+    def _call(self, op: str) -> Steps[Exchange]:
+        request = {"op": op, **{key: self._entry[key] for key in ("name", "device", "id")}}
+        call = object()
+
+        def watch(exchange: Exchange) -> None:
+            self._asking[call] = exchange
+            self._held()  # a later close hangs up, and the next attempt then ends here
+
+        try:
+            return (yield from _protocol.call(self._path, request, watch=watch))
+        finally:
+            self._asking.pop(call, None)
 
     def _wait_newer(self) -> Steps[Info]:
-        exchange = yield from _protocol.call(self._path, {"op": "wait", **self._key()})
+        exchange = yield from self._call("wait")
         exchange.close()
         return _protocol.info_of(exchange.answer)
 
-    def update(self, *streams: object, timeout: float | None = None) -> None:
+    def update(self, *, streams: Iterable[object] = (), timeout: float | None = None) -> None:
         """Put the current version at the same addresses, so tensors and captured graphs go on.
 
         It first waits for the work on `streams`, on the current stream, and on those that were
         current when tensors were made. No work on the tensors may be queued until it returns.
 
-        After LayoutError, NotFoundError or TimeoutError the entry is as it was.
+        It does nothing while the entry is asleep. After LayoutError, NotFoundError or TimeoutError
+        the entry is as it was.
         """
-        run(self._alone(self._update(streams)), timeout, "the store, or the streams")
+        steps = self._map_current(tuple(streams), if_awake=True)
+        run(self._alone(steps), timeout, "the store, or the streams")
 
     def _alone(self, steps: Steps[None]) -> Steps[None]:
         pause = Pause()
@@ -155,8 +186,11 @@ class Entry(Mapping[str, Buffer]):
             self._moving.release()
             _background.record_fences()  # lets go of the version that is no longer mapped
 
-    def _update(self, streams: Sequence[object]) -> Steps[None]:
-        exchange = yield from _protocol.call(self._path, {"op": "open", **self._key()})
+    def _map_current(self, streams: Sequence[object], *, if_awake: bool) -> Steps[None]:
+        self._held()
+        if self._awake != if_awake:
+            return
+        exchange = yield from self._call("open")
         if self._awake and exchange.answer.get("id") == self._entry["id"]:
             exchange.close()
             return
@@ -171,25 +205,33 @@ class Entry(Mapping[str, Buffer]):
             self._reservation.map(new.memory)
             self._entry, self._manifest, self._awake = new.entry, new.manifest, True
 
-    def sleep(self, *streams: object, timeout: float | None = None) -> None:
+    def sleep(self, *, streams: Iterable[object] = (), timeout: float | None = None) -> None:
         """Wait for the streams as `update` does, and let go of the memory but not its addresses.
 
-        Until `wake`, work on a tensor is a kernel fault, and the entry cannot refill a server.
+        Until `wake`, its buffers raise AsleepError, work on a tensor is a kernel fault, and the
+        entry cannot refill a server.
         """
-        run(self._alone(self._sleep(streams)), timeout, "the streams")
+        run(self._alone(self._sleep(tuple(streams))), timeout, "the streams")
 
     def _sleep(self, streams: Sequence[object]) -> Steps[None]:
         self._held()
-        yield from self._reservation._empty(streams)
+        yield from self._reservation._unmap(streams)
         self._awake = False
 
-    def wake(self, timeout: float | None = None) -> None:
-        """End a sleep with the version that is current now, as `update` does."""
-        self.update(timeout=timeout)
+    def wake(self, *, timeout: float | None = None) -> None:
+        """End a sleep with the version that is current now. It does nothing if the entry is awake.
+
+        After LayoutError, NotFoundError or TimeoutError the entry is still asleep.
+        """
+        steps = self._map_current((), if_awake=False)
+        run(self._alone(steps), timeout, "the store, or the streams")
 
     def close(self) -> None:
         """It does not wait, and buffers and tensors stay valid."""
         self._reservation.close()
+        if not _background.inherited():
+            for exchange in self._asking.copy().values():
+                exchange.hang_up()
 
     def __enter__(self) -> "Entry":
         return self

@@ -7,6 +7,14 @@ class NoServerError(Error):
     """Nothing listens on the store's socket."""
 
 
+class NoServerTimeoutError(NoServerError, TimeoutError):
+    """A call's timeout ended while it waited for a server."""
+
+
+class AsleepError(Error):
+    """A buffer was used while its entry was asleep, or was being updated."""
+
+
 class NotFoundError(Error):
     """There is no such entry on that device."""
 

@@ -9,16 +9,16 @@ import socket
 import stat
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .._cuda import Device
 from .._errors import Error, RefusedError
-from .._steps import Pause, Readable, Steps, run
+from .._steps import Deadline, Pause, Readable, Steps, run
 from .._system import close_all
 from .._wire import MAX_SIZE
-from ._errors import NoServerError, NotFoundError
+from ._errors import NoServerError, NoServerTimeoutError, NotFoundError
 
 Packet = dict[str, Any]
 
@@ -42,7 +42,7 @@ class Info:
     """The GPU's UUID, as nvidia-smi shows it."""
     size: int
     """The bytes of its tensors, with tied ones counted once."""
-    tensors: int
+    tensor_count: int
     readers: int
     """How many had this version open and awake, when the server answered."""
 
@@ -102,6 +102,7 @@ class Exchange:
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
         self.fds: list[int] = []
         self.answer: Packet = {}
+        self._closing = threading.RLock()  # keeps the socket open for `hang_up`
 
     def send(self, packet: Packet, fds: Sequence[int] = ()) -> Steps[None]:
         rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", fds))] if fds else []
@@ -136,12 +137,13 @@ class Exchange:
 
     def hang_up(self) -> None:
         """End the connection, also for a forked child that has it. Any thread may call this."""
-        with contextlib.suppress(OSError):  # it has ended already
+        with self._closing, contextlib.suppress(OSError):  # it has ended already
             self.socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self.hang_up()
-        self.socket.close()
+        with self._closing:
+            self.hang_up()
+            self.socket.close()
         while self.fds:
             os.close(self.fds.pop())
 
@@ -179,11 +181,23 @@ def _decode(data: bytes) -> Packet:
     return packet
 
 
-def ask(path: str, request: Packet, fds: Sequence[int] = ()) -> Steps[Exchange]:
-    """Make a request once. The exchange is the caller's to close."""
+Watch = Callable[[Exchange], object]
+
+
+def ask(
+    path: str, request: Packet, fds: Sequence[int] = (), watch: Watch | None = None
+) -> Steps[Exchange]:
+    """Make a request once. The exchange is the caller's to close.
+
+    `watch` is given it after the attempt to connect, however that went, and may raise.
+    """
     exchange = Exchange()
     try:
-        exchange.socket.connect(path)
+        try:
+            exchange.socket.connect(path)
+        finally:
+            if watch is not None:
+                watch(exchange)
         yield from exchange.send(request, fds)
         yield from exchange.recv()
     except BaseException:
@@ -192,16 +206,33 @@ def ask(path: str, request: Packet, fds: Sequence[int] = ()) -> Steps[Exchange]:
     return exchange
 
 
-def redial_pause() -> Pause:
-    return Pause(_REDIAL_EVERY)
+class Redial(Pause):
+    """The pause before the next attempt. Its timeout says so if no server was running."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(_REDIAL_EVERY)
+        self._path = path
+        self.absent = False
+
+    def block(self, deadline: Deadline) -> None:
+        try:
+            super().block(deadline)
+        except TimeoutError as error:
+            if self.absent:
+                raise NoServerTimeoutError(f"{error}: {no_server(self._path)}") from None
+            raise
 
 
-def call(path: str, request: Packet, fds: Sequence[int] = ()) -> Steps[Exchange]:
+def call(
+    path: str, request: Packet, fds: Sequence[int] = (), watch: Watch | None = None
+) -> Steps[Exchange]:
     """Make a request, again and again while there is no server."""
-    pause = redial_pause()
+    pause = Redial(path)
     while True:
-        with contextlib.suppress(*GONE):
-            return (yield from ask(path, request, fds))
+        try:
+            return (yield from ask(path, request, fds, watch))
+        except GONE as error:
+            pause.absent = isinstance(error, ABSENT)
         yield pause
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from .. import _arrays, _background, _cuda, _dlpack, _streams, _virtual
+from .. import _arrays, _background, _cuda, _dlpack, _sources, _streams, _virtual
 from .._buffer import Buffer, Hold, Memory
 from .._errors import DriverError, driver_error
 from .._steps import Steps, polling
@@ -15,7 +15,7 @@ from .._streams import Stream
 from .._system import close_all
 from .._wire import Tensor
 from . import _manifest, _protocol
-from ._entry import Fetched, fetch
+from ._entry import Fetched, Stored, fetch
 
 
 class _Source(NamedTuple):
@@ -39,6 +39,11 @@ def _read_once(value: Any, stream: object) -> _Source:
         capsule = _arrays.capsule_of(value, None)
         ptr, tensor, _ = _dlpack.read(capsule)
         return _Source(ptr, tensor, capsule, None)
+    if not (hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")):
+        raise TypeError(
+            f"a {type(value).__name__} is not a tensor; put takes arrays of NumPy, PyTorch, CuPy "
+            "or JAX, cugo's buffers, and others that have DLPack or the CUDA array interface"
+        )
     array = _arrays.read(value, stream)
     return _Source(array.ptr, array.tensor, array.keep, array.streams)
 
@@ -57,6 +62,12 @@ def _read(name: str, value: Any, stream: object) -> tuple[_Source, object]:
     except Exception as error:
         error.add_note(f"That was for tensor {name!r}.")
         raise
+
+
+def _unplaced(name: str, value: object, source: _Source) -> _manifest.Placed:
+    if isinstance(value, Stored):
+        return value._stored_as
+    return _manifest.unplaced(name, source.tensor)
 
 
 def _fill(memory: Memory, offset: int, source: _Source, hold: Hold, stream: Stream) -> Steps[None]:
@@ -102,12 +113,13 @@ def put(
 ) -> Steps[Fetched]:
     _background.start()
     _protocol.checked_name(name)
+    tensors = dict(tensors)  # a mapping may make a new value at each look
     read = {key: _read(key, value, given) for key, value in tensors.items()}
     if device is None and given is None:
         device = next((s.streams[0].device.ordinal for s, _ in read.values() if s.streams), None)
     stream = _streams.on_device(given, device)
     stream.require_live()
-    layout = {key: (_manifest.unplaced(key, s.tensor), tie) for key, (s, tie) in read.items()}
+    layout = {key: (_unplaced(key, tensors[key], s), tie) for key, (s, tie) in read.items()}
     manifest, room = _manifest.pack(layout, metadata)
     stored = {key: t for key, t in manifest.tensors.items() if t.size and not t.tied_to}
     with ExitStack() as undo:
@@ -123,6 +135,8 @@ def put(
             for value in tensors.values():
                 if isinstance(value, Buffer):  # it may be a peer's, and not whole
                     yield from polling(value._held().complete)
+                    value._held().require_data()
+            _sources.require_whole({s for source, _ in read.values() for s in source.streams or ()})
             with stream.device, _cuda.relaxed():
                 fds += _virtual.export(stream.device, [_virtual.Range(memory.ptr, memory.size)]).fds
         entry = {
