@@ -6,14 +6,19 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/cugo/cugo/internal/compiler/mangled"
 	"github.com/cugo/cugo/sim/internal/driver"
 )
 
-var kernels sync.Map // of func(*driver.Run), by name
+var kernels sync.Map // of func(*driver.Run), by the mangled.Key of a name or a symbol
 
 // RegisterKernel makes body the code of every kernel with the given name, in
 // place of any earlier one. A nil body removes it. The module that the program
 // loads must still declare the kernel, and its signature gives the arguments.
+//
+// The name is the source's, with namespaces and template arguments and without
+// parameters: "fill" or "ops::histogram<float>". The kernel's symbol serves too,
+// and comes first, so it tells overloads apart.
 //
 // The function runs once for each launch, not for each thread, in stream order.
 // It may block, which holds up its stream. A panic in it is a kernel fault.
@@ -23,10 +28,10 @@ var kernels sync.Map // of func(*driver.Run), by name
 // the reason, and is an [UnknownKernel] violation.
 func RegisterKernel(name string, body func(*Launch)) {
 	if body == nil {
-		kernels.Delete(name)
+		kernels.Delete(mangled.Key(name))
 		return
 	}
-	kernels.Store(name, func(r *driver.Run) {
+	kernels.Store(mangled.Key(name), func(r *driver.Run) {
 		body(&Launch{Grid: r.Grid, Block: r.Block, Cluster: r.Cluster, SharedBytes: r.Shared, Device: r.Device, run: r})
 	})
 }
@@ -52,7 +57,7 @@ func (l *Launch) Threads() int {
 	return l.Grid[0] * l.Grid[1] * l.Grid[2] * l.Block[0] * l.Block[1] * l.Block[2]
 }
 
-// Global returns the address of a variable of the kernel's module.
+// Global returns the address of a variable of the kernel's module, by its symbol.
 func (l *Launch) Global(name string) uint64 { return l.run.Global(name) }
 
 // Trap ends the kernel with a fault, as the trap instruction does. Every later

@@ -20,7 +20,7 @@ func (d *Driver) compileKernel(f *function) {
 		f.program, f.refusal = exec.Compile(m.code, f.Kernel, m.address)
 	}
 	if f.refusal != nil {
-		d.announce(UnknownKernel, fmt.Sprintf("kernel %q cannot run on the simulator: %v; sim.RegisterKernel can give it a Go function", f.Name, f.refusal))
+		d.announce(UnknownKernel, fmt.Sprintf("kernel %q cannot run on the simulator: %v; sim.RegisterKernel can give it a Go function", f.title, f.refusal))
 		refuse(cu.ErrNotSupported)
 	}
 }

@@ -102,14 +102,14 @@ func (c call) launch(h cu.Function, g Geometry, on cu.Stream, params, extra uint
 	s, f := c.target(on, work), c.function(h)
 	need(f.module.ctx == s.ctx, cu.ErrInvalidHandle)
 	f.check(&g)
-	args, body := f.pack(params, extra), c.Kernel(f.Name)
+	args, body := f.pack(params, extra), c.goFunction(f)
 	if body == nil && !f.Empty {
 		c.compileKernel(f)
 		body = (*Run).executePTX
 	}
 	c.enqueue(s, cu.GraphNodeTypeKernel, f.Name, func(s *stream) op {
 		if f.module.unloaded {
-			c.report(StaleHandle, "a graph launched kernel %q after its module was unloaded", f.Name)
+			c.report(StaleHandle, "a graph launched kernel %q after its module was unloaded", f.title)
 			refuse(cu.ErrInvalidHandle)
 		}
 		if body == nil {

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	cu "github.com/cugo/cugo/bindings"
+	"github.com/cugo/cugo/internal/compiler/mangled"
 	"github.com/cugo/cugo/sim/internal/entry"
 	"github.com/cugo/cugo/sim/internal/exec"
 	"github.com/cugo/cugo/sim/internal/image"
@@ -24,12 +25,26 @@ type module struct {
 
 type function struct {
 	ptx.Kernel
+	title, key string // its name in the source, and the mangled.Key of that; set by its first launch
 	handle     cu.Function
 	module     *module
 	program    *exec.Program
 	refusal    error // why there is none
 	maxDynamic int
 	hints      map[cu.FunctionAttribute]int32 // settable attributes that are only stored
+}
+
+// goFunction returns the Go function that stands in for a kernel, or nil. One for its symbol comes before one for
+// its name, which overloads share.
+func (d *Driver) goFunction(f *function) func(*Run) {
+	if f.title == "" {
+		f.title = mangled.Name(f.Name)
+		f.key = mangled.Key(f.title)
+	}
+	if body := d.Kernel(f.Name); body != nil || f.key == f.Name {
+		return body
+	}
+	return d.Kernel(f.key)
 }
 
 func (f *function) device() *device { return f.module.ctx.device }

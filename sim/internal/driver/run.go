@@ -35,7 +35,7 @@ type trap struct {
 
 func (d *Driver) newRun(s *stream, f *function, g Geometry, args []byte) *Run {
 	dev := s.ctx.device
-	r := &Run{Geometry: g, Device: dev.ordinal, use: use{Driver: d, dev: dev, what: "kernel " + f.Name}, function: f, args: args}
+	r := &Run{Geometry: g, Device: dev.ordinal, use: use{Driver: d, dev: dev, what: "kernel " + f.title}, function: f, args: args}
 	r.resident, r.pieces, r.lastID = multiprocessors*f.resident(volume(g.Block), uint64(g.Shared)), d.pieces.keep(), d.lastID
 	for i := range len(args) / 8 {
 		addr := binary.LittleEndian.Uint64(args[8*i:])

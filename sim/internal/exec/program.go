@@ -3,11 +3,13 @@ package exec
 import (
 	"fmt"
 
+	"github.com/cugo/cugo/internal/compiler/mangled"
 	"github.com/cugo/cugo/sim/internal/alu"
 	"github.com/cugo/cugo/sim/internal/ptx"
 )
 
 // Program is a kernel and the functions that it calls. It does not change, so it can run many times at once.
+// The names in it are the source's, for findings.
 type Program struct {
 	name      string
 	kernel    *function
@@ -74,7 +76,7 @@ type linker struct {
 // names the first instruction that cannot run, and its line.
 func Compile(code *ptx.Code, kernel ptx.Kernel, variables func(name string) (uint64, bool)) (*Program, error) {
 	l := &linker{
-		Program: &Program{name: kernel.Name, byAddress: map[uint64]*function{}},
+		Program: &Program{name: mangled.Name(kernel.Name), byAddress: map[uint64]*function{}},
 		code:    code, variables: variables, compiled: map[string]*function{}, addresses: map[*ptx.Symbol]int{},
 	}
 	if l.kernel = l.compile(kernel.Name, &kernel); l.kernel.refusal != nil || !l.indirect {
@@ -122,7 +124,7 @@ type compiler struct {
 }
 
 func (l *linker) compile(name string, kernel *ptx.Kernel) (f *function) {
-	f = &function{name: name, index: len(l.functions), registers: int(firstRegister), constants: map[uint64]reg{}}
+	f = &function{name: mangled.Name(name), index: len(l.functions), registers: int(firstRegister), constants: map[uint64]reg{}}
 	l.functions, l.compiled[name] = append(l.functions, f), f
 	source, err := l.code.Function(name)
 	if f.refusal = err; err != nil {
@@ -147,7 +149,7 @@ func (l *linker) compile(name string, kernel *ptx.Kernel) (f *function) {
 }
 
 func (c *compiler) refuse(format string, args ...any) {
-	panic(refusal{fmt.Errorf("%v: %s", c.text.Position, fmt.Sprintf(format, args...))})
+	panic(refusal{fmt.Errorf("%v: %s", c.text.Position, mangled.Text(fmt.Sprintf(format, args...)))})
 }
 
 func (c *compiler) unsupported() { c.refuse("%s is not implemented", c.text.Opcode) }
@@ -223,7 +225,7 @@ func (c *compiler) sharedAddress(s *ptx.Symbol) int {
 		if start = roundUp(start, max(s.Align, 1024)); start > dynamicShared || s.Size > dynamicShared-sharedGap-start {
 			c.refuse("there is no room for the shared variable '%s'", s.Name)
 		}
-		c.addresses[s], c.shared = start, append(c.shared, sharedVariable{s.Name, start, s.Size, s == groupScratch})
+		c.addresses[s], c.shared = start, append(c.shared, sharedVariable{mangled.Name(s.Name), start, s.Size, s == groupScratch})
 	}
 	return c.addresses[s]
 }

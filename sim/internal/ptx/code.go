@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 )
 
 // Space says what a symbol names: a state space as the text spells it, or a place in the code.
@@ -126,6 +127,11 @@ func (c *Code) add(name string, tokens []token, defined, kernel bool) {
 }
 
 func (c *Code) finish(variables []Variable) {
+	for number, name := range c.files {
+		if plain, err := strconv.Unquote(`"` + name + `"`); err == nil { // what is not ASCII is written in octal
+			c.files[number] = plain
+		}
+	}
 	for _, alias := range c.aliases {
 		if target := c.symbols[alias[1]]; target != nil {
 			c.symbols[alias[0]] = target
