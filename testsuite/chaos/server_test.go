@@ -247,7 +247,8 @@ func (s *server) answer(w *worker, conn *ipc.Conn, m *ipc.Message) error {
 	}
 	b, err := w.filled(s.kinds[r.Kind], r.Size, seed)
 	if err == nil && r.Op == "relay" {
-		err = memory.Copy(w.s, b, m.Buffer)
+		// No stream is left waiting for a stalled client, since among so many it would hold up others.
+		err = errors.Join(memory.Copy(w.s, b, m.Buffer), s.retry(tries, "Wait", m.Wait))
 	}
 	if err == nil {
 		err = s.retry(tries, "Send", func(ctx context.Context) error { return conn.Send(ctx, w.s, b, nil) })

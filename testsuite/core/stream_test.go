@@ -3,6 +3,8 @@ package core_test
 import (
 	"context"
 	"errors"
+	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -172,4 +174,32 @@ func TestWrappedStreamIsLeftAloneOnceCloseReturns(t *testing.T) {
 	time.AfterFunc(5*time.Millisecond, open)
 	require.NoError(t, errors.Join(s.Close(), driver.StreamDestroy(theirs)))
 	require.NoError(t, errors.Join(<-done, h.Diff(h.Pattern(1, h.KiB), got)))
+}
+
+// Streams share eight hardware queues. When more are busy, the driver puts some behind one that waits.
+func TestAWaitingStreamHoldsUpOthersOnlyWhenManyAreBusy(t *testing.T) {
+	for busy, holdsUp := range map[int]bool{4: false, 32: true} {
+		t.Run(strconv.Itoa(busy), func(t *testing.T) {
+			e := h.New(t)
+			streams := make([]*core.Stream, busy)
+			for i := range streams {
+				streams[i] = e.Stream()
+			}
+			open := e.Hold(e.S)
+			require.NoError(t, e.K.Empty.Launch(e.S, one))
+			time.Sleep(50 * time.Millisecond)
+			for range 10 {
+				for _, s := range streams {
+					require.NoError(t, errors.Join(e.K.Spin.Launch(s, one, uint64(3*time.Millisecond)), e.K.Empty.Launch(s, one)))
+				}
+			}
+			ctx, cancel := context.WithTimeout(e.Ctx, time.Second)
+			defer cancel()
+			if !holdsUp {
+				ctx = e.Ctx
+			}
+			require.Equal(t, holdsUp, slices.ContainsFunc(streams, func(s *core.Stream) bool { return s.Sync(ctx) != nil }))
+			open()
+		})
+	}
 }

@@ -55,7 +55,7 @@ var readerRole = h.NewRole("reader", func(t *testing.T, parent *h.Parent) {
 		entry := h.Must(st.OpenOrCreate(e.Ctx, "m", e.Dev, func(ctx context.Context) (*store.Entry, error) {
 			return write(t, e, st, "m", 0).Commit(ctx)
 		}))(t)
-		for err := error(nil); !errors.Is(err, store.ErrNotFound); err = entry.Update(e.Ctx) {
+		for err := error(nil); !errors.Is(err, store.ErrNotFound); err = cmp.Or(entry.Wake(e.Ctx), entry.Update(e.Ctx)) {
 			require.NoError(t, err)
 			require.GreaterOrEqual(t, entry.Info().Version, last)
 			last = entry.Info().Version

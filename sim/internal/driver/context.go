@@ -19,9 +19,10 @@ type context struct {
 	room      streamRoom
 
 	changed    sync.Cond
-	stalls     int  // calls that wait for the device while they keep new work out
-	valueWaits int  // streams that are waiting for a value
-	inHostFunc bool // host functions share one driver thread
+	stalls     int       // calls that wait for the device while they keep new work out
+	valueWaits []*stream // those that are waiting for a value
+	lastQueue  int       // the hardware queue that was last given a second stream
+	inHostFunc bool      // host functions share one driver thread
 }
 
 func (d *Driver) newContext(dev *device) *context {

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"slices"
 	"sync/atomic"
 	"unsafe"
 
@@ -83,8 +84,10 @@ func (c call) memOps(h cu.Stream, ops ...memOp) {
 			views[i] = c.bindWord(s, m)
 		}
 		return op{run: func() {
-			s.ctx.valueWaits++ // other streams see it only while this one waits
-			defer func() { s.ctx.valueWaits-- }()
+			s.ctx.valueWaits = append(s.ctx.valueWaits, s) // other streams see it only while this one waits
+			defer func() {
+				s.ctx.valueWaits = slices.DeleteFunc(s.ctx.valueWaits, func(other *stream) bool { return other == s })
+			}()
 			for i, m := range ops {
 				c.runMemOp(s.ctx.device, m, views[i])
 			}

@@ -112,8 +112,24 @@ func (d *Driver) joinImplicitly(s *stream) {
 	}
 }
 
+// shareQueue gives an idle stream one of the hardware queues in turn, when all are well filled. There its work may come
+// behind another stream's wait for a value.
+func (d *Driver) shareQueue(s *stream) {
+	ctx := s.ctx
+	if len(ctx.busy) < 2*hardwareQueues {
+		return
+	}
+	if ctx.lastQueue = (ctx.lastQueue + 1) % hardwareQueues; ctx.lastQueue < len(ctx.valueWaits) {
+		waiting := ctx.valueWaits[ctx.lastQueue]
+		d.follow(s, mark{waiting, waiting.done + 1})
+	}
+}
+
 func (d *Driver) submit(s *stream, o op) mark {
 	d.joinImplicitly(s)
+	if o.kind == work && len(s.ops) == 0 {
+		d.shareQueue(s)
+	}
 	d.push(s, o)
 	return s.tail()
 }
@@ -143,8 +159,8 @@ func (s *stream) perform(o op) {
 func (d *Driver) work(s *stream) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if s.ctx.valueWaits >= hardwareQueues && s.ops[0].kind == work {
-		d.until(s.ctx.device, func() bool { return s.ctx.valueWaits < hardwareQueues })
+	if len(s.ctx.valueWaits) >= hardwareQueues && s.ops[0].kind == work {
+		d.until(s.ctx.device, func() bool { return len(s.ctx.valueWaits) < hardwareQueues })
 	}
 	for len(s.ops) > 0 {
 		o := s.ops[0]
