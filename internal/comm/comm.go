@@ -171,16 +171,20 @@ const jobSpin = time.Millisecond
 // run makes calls that start a job of NCCL's, and waits for that job. Any failure ends the communicator,
 // since NCCL cannot go on after one, nor cancel a single job.
 func (c *Comm) run(ctx context.Context, op string, calls func() error) error {
+	runtime.LockOSThread() // a spin that stays on the thread of the calls ends sooner
 	err := c.inContext(calls)
-	if errors.Is(err, nccl.ErrInProgress) {
-		settled := func() (bool, error) {
-			err = c.status()
-			return err != error(nccl.ErrInProgress), nil //nolint:errorlint // a bare status, in a loop that spins
-		}
-		if ok, _ := gpu.SpinFor(ctx, jobSpin, settled); !ok && gpu.Poll(ctx, settled) != nil {
-			c.fail(errs.Errorf(ErrAborted, "the communicator was aborted, because a context ended while NCCL waited for the other ranks"))
-			return errs.Hint(errs.Cancelled(ctx), "the other ranks did not %s in time, so the communicator is aborted", op)
-		}
+	settled := func() (bool, error) {
+		err = c.status()
+		return err != error(nccl.ErrInProgress), nil //nolint:errorlint // a bare status, in a loop that spins
+	}
+	done := !errors.Is(err, nccl.ErrInProgress)
+	if !done {
+		done, _ = gpu.SpinFor(ctx, jobSpin, settled)
+	}
+	runtime.UnlockOSThread()
+	if !done && gpu.Poll(ctx, settled) != nil {
+		c.fail(errs.Errorf(ErrAborted, "the communicator was aborted, because a context ended while NCCL waited for the other ranks"))
+		return errs.Hint(errs.Cancelled(ctx), "the other ranks did not %s in time, so the communicator is aborted", op)
 	}
 	if err != nil {
 		c.failInNCCL(ctx, op, err)
