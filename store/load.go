@@ -73,18 +73,18 @@ func (c *Client) Load(ctx context.Context, name, path string, dev *core.Device, 
 	if err != nil {
 		return nil, err
 	}
-	defer s.Close()
+	defer closeOrWarn(s)
 	tensors, metadata := contents(checkpoint)
 	w, err := c.Create(s, name, tensors, metadata)
 	if err != nil {
 		return nil, err
 	}
-	defer w.Close()
+	defer closeOrWarn(w)
 	l := &load{LoadOptions: opts, manifest: w.site.manifest, total: w.commit.Size}
 	if l.target, err = w.site.reservation.View(0, w.commit.Chunks[0]); err != nil {
 		return nil, err
 	}
-	defer l.target.Close()
+	defer closeOrWarn(l.target)
 	for _, shard := range checkpoint.Shards {
 		if direct := l.add(shard); direct != nil {
 			defer direct.Close()
@@ -95,6 +95,9 @@ func (c *Client) Load(ctx context.Context, name, path string, dev *core.Device, 
 	}
 	return w.Commit(ctx)
 }
+
+// closeOrWarn is for what is closed after a commit, which its failure does not undo.
+func closeOrWarn(c io.Closer) { errs.Warn(c.Close()) }
 
 func contents(checkpoint *safetensors.Checkpoint) (tensors []Tensor, metadata map[string]string) {
 	for _, shard := range slices.Backward(checkpoint.Shards) {
@@ -171,7 +174,7 @@ func (l *load) read(ctx context.Context, dev *core.Device) (err error) {
 		if copied[i], err = dev.NewEvent(); err != nil {
 			return err
 		}
-		defer copied[i].Close()
+		defer closeOrWarn(copied[i])
 	}
 	for half := 0; ctx.Err() == nil; half ^= 1 {
 		i := int(l.next.Add(1)) - 1

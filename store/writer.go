@@ -173,7 +173,7 @@ func (c *Client) Put(ctx context.Context, s *core.Stream, name string, tensors [
 	if err != nil {
 		return nil, err
 	}
-	defer w.Close()
+	defer closeOrWarn(w)
 	for _, t := range tensors {
 		if t.TiedTo != "" || t.Buffer.Size() == 0 {
 			continue

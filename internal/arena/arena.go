@@ -72,7 +72,10 @@ func (a *Arena) Alloc(s *gpu.Stream, size int) (*gpu.Buffer, error) {
 	if err := mem.CheckToAllocate(a.dev, s, size); err != nil {
 		return nil, err
 	}
-	if size > a.limit || int64(size) > mostUnits*unit {
+	if int64(size) > mostUnits*unit {
+		return nil, errs.Errorf(errs.ErrOutOfMemory, "%d bytes are above the %d that one buffer of an arena can have", size, int64(mostUnits*unit))
+	}
+	if size > a.limit {
 		return nil, a.errFull(size)
 	}
 	need := unitsOf(max(size, 1))

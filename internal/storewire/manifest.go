@@ -1,6 +1,7 @@
 package storewire
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -151,12 +152,17 @@ func ReadManifest(entry *Message) (*Manifest, error) {
 
 // ParseManifest refuses a manifest whose tensors do not lie in room bytes.
 func ParseManifest(data []byte, room int) (*Manifest, error) {
+	if bytes.Count(data, []byte(",")) >= MaxTensors { // count them first, in elements that take no memory
+		var counted struct{ Tensors []struct{} }
+		if err := json.Unmarshal(data, &counted); err != nil {
+			return nil, err
+		} else if len(counted.Tensors) > MaxTensors {
+			return nil, errors.New("it has too many tensors")
+		}
+	}
 	m := new(Manifest)
 	if err := json.Unmarshal(data, m); err != nil {
 		return nil, err
-	}
-	if len(m.Tensors) > MaxTensors {
-		return nil, errors.New("it has too many tensors")
 	}
 	for i := range m.Tensors {
 		t := &m.Tensors[i]

@@ -22,8 +22,6 @@ import (
 var unreported = map[string][]string{
 	// The copy then names both contexts, which needs no access.
 	"memory.Copy to another device's pool": {"cuMemPoolGetAccess"},
-	// It drops the errors of what it closes at its end.
-	"store.Client.Load": {"cuEventDestroy", "cuMemAddressFree", "cuStreamSynchronize", "cuStreamDestroy"},
 }
 
 // failEach fails each driver call of each scenario in turn, as [TestEachCall] does.
