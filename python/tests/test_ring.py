@@ -226,6 +226,18 @@ def test_a_send_that_waits_for_room_learns_of_a_drop(stream, other):
         later.join()
 
 
+def test_a_reader_that_closed_with_its_work_stalled_is_slow(stream, other):
+    with joined(stream, other) as (ring, reader, left, _):
+        publish(ring, stream, 1)
+        reader.next(timeout=WAIT)
+        other.hold()
+        reader.close()
+        publish(ring, stream, 2)
+        assert ring.slow_readers() == [left]
+        other.open()
+        eventually("it has finished", lambda: not ring.slow_readers())
+
+
 def test_a_drop_does_not_spoil_frames_that_were_finished(stream, other):
     with joined(stream, other) as (ring, reader, left, right):
         with pytest.raises(TypeError, match=r"not a cugo\.Conn"):

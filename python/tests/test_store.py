@@ -135,6 +135,8 @@ def test_update_leaves_a_sleeper_asleep_and_wake_moves_no_other(server):
         assert_holds(entry, weights(1))
         entry.sleep()
         entry.update()
+        assert entry.info.version == 2  # so a loop that follows versions does not spin
+        eventually("it is no reader", lambda: server.readers() == {"m": 0})
         for use in (
             lambda: entry["embed"].ptr,
             entry["embed"].download,

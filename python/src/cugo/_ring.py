@@ -40,6 +40,12 @@ from ._wire import Invitation
 _SLOT_ALIGNMENT = 512  # suits any kernel, and video engines' pitches
 
 
+def _owed(end: End, frames: int) -> int:
+    """How many of so many frames a reader must finish. If it closed, only those it released."""
+    words = end.page.words
+    return min(frames, words[RELEASED]) if words[READER_CLOSED] else frames
+
+
 def _require_conn(conn: object) -> None:
     if not isinstance(conn, Conn):
         raise TypeError(f"a {type(conn).__name__} is not a cugo.Conn")
@@ -182,8 +188,7 @@ class Ring:
         slow = (
             end.conn()
             for end in self._live()
-            if self._needed() > max(end.first, end.page.value(DONE))
-            and not end.page.words[READER_CLOSED]
+            if _owed(end, self._needed()) > max(end.first, end.page.value(DONE))
         )
         return list(dict.fromkeys(conn for conn in slow if conn is not None))
 
@@ -238,8 +243,7 @@ class Ring:
 
         if not released():
             yield from blocked_by(end.wait_for(released), totals)
-        if page.words[READER_CLOSED]:
-            need = min(need, page.words[RELEASED])  # it never touched the others
+        need = _owed(end, need)
 
         def ready() -> bool:
             if self._whole is None or page.passed(DONE, need):

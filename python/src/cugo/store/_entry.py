@@ -170,10 +170,10 @@ class Entry(Mapping[str, Buffer]):
         It first waits for the work on `streams`, on the current stream, and on those that were
         current when tensors were made. No work on the tensors may be queued until it returns.
 
-        It does nothing while the entry is asleep. After LayoutError, NotFoundError or TimeoutError
-        the entry is as it was.
+        An entry that is asleep takes note of the version, and sleeps on. After LayoutError,
+        NotFoundError or TimeoutError the entry is as it was.
         """
-        steps = self._map_current(tuple(streams), if_awake=True)
+        steps = self._map_current(tuple(streams), wake=False)
         run(self._alone(steps), timeout, "the store, or the streams")
 
     def _alone(self, steps: Steps[None]) -> Steps[None]:
@@ -186,9 +186,9 @@ class Entry(Mapping[str, Buffer]):
             self._moving.release()
             _background.record_fences()  # lets go of the version that is no longer mapped
 
-    def _map_current(self, streams: Sequence[object], *, if_awake: bool) -> Steps[None]:
+    def _map_current(self, streams: Sequence[object], *, wake: bool) -> Steps[None]:
         self._held()
-        if self._awake != if_awake:
+        if wake and self._awake:
             return
         exchange = yield from self._call("open")
         if self._awake and exchange.answer.get("id") == self._entry["id"]:
@@ -201,9 +201,11 @@ class Entry(Mapping[str, Buffer]):
                 raise LayoutError(f"version {version} of {name!r} has another layout: {differing}")
             if new.memory.size > self._reservation.size:
                 raise LayoutError("the new version has more memory than the addresses hold")
-            yield from self._sleep(streams)
-            self._reservation.map(new.memory)
-            self._entry, self._manifest, self._awake = new.entry, new.manifest, True
+            if wake or self._awake:
+                yield from self._sleep(streams)
+                self._reservation.map(new.memory)
+                self._awake = True
+            self._entry, self._manifest = new.entry, new.manifest
 
     def sleep(self, *, streams: Iterable[object] = (), timeout: float | None = None) -> None:
         """Wait for the streams as `update` does, and let go of the memory but not its addresses.
@@ -223,7 +225,7 @@ class Entry(Mapping[str, Buffer]):
 
         After LayoutError, NotFoundError or TimeoutError the entry is still asleep.
         """
-        steps = self._map_current((), if_awake=False)
+        steps = self._map_current((), wake=True)
         run(self._alone(steps), timeout, "the store, or the streams")
 
     def close(self) -> None:
