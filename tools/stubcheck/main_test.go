@@ -175,7 +175,7 @@ func TestRenameFindsEveryPage(t *testing.T) {
 	expect(t, m, "-write")
 	m.Replace(code, "Options", "Config")
 	expect(t, m, "-write",
-		"README.md:15: Go block does not compile: undefined: core.Options",
+		"README.md:17: Go block does not compile: undefined: core.Options",
 		"docs/streams.md:3: Options is no longer in the API",
 		"python/README.md:3: core.Options does not resolve")
 }

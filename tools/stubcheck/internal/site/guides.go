@@ -67,6 +67,27 @@ func ordered(pages []*guide.Page) []*guide.Page {
 	})
 }
 
+// sections gives each page that a table of the README lists the heading above that table.
+func sections(pages []*guide.Page) map[string]string {
+	of := map[string]string{}
+	if len(pages) == 0 || pages[0].File != readme {
+		return of
+	}
+	var heading string
+	headings := pages[0].Headings
+	guide.Walk(pages[0].Tree, func(n ast.Node) {
+		switch n := n.(type) {
+		case *ast.Heading:
+			heading, headings = headings[0].Text, headings[1:]
+		case *ast.Link:
+			if file, anchor, _ := pages[0].Target(string(n.Destination)); anchor == "" && within(n, table.KindTable) {
+				of[file] = cmp.Or(of[file], heading)
+			}
+		}
+	})
+	return of
+}
+
 func within(n ast.Node, kind ast.NodeKind) bool {
 	for n = n.Parent(); n != nil; n = n.Parent() {
 		if n.Kind() == kind {

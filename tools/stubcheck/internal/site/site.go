@@ -36,7 +36,8 @@ type Files map[string][]byte
 type builder struct {
 	m       *api.Module
 	files   Files
-	guides  []*guide.Page // in the order of the navigation
+	guides  []*guide.Page     // in the order of the navigation
+	section map[string]string // of a guide in the navigation, by its file
 	index   []entry
 	members map[guide.Use]guide.Ref
 	names   map[string]guide.Ref // by a Go or C name that needs no qualifier
@@ -69,7 +70,7 @@ func Build(m *api.Module) (Files, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &builder{m: m, members: members, names: unqualified(m), files: Files{}, guides: ordered(pages), placed: map[string]string{}}
+	b := &builder{m: m, members: members, names: unqualified(m), files: Files{}, guides: ordered(pages), section: sections(pages), placed: map[string]string{}}
 	for _, p := range b.guides {
 		b.placed[p.File] = guideFile(p.File)
 		b.queue = append(b.queue, func() error { return b.guidePage(p) })
@@ -157,21 +158,27 @@ func (b *builder) render(p page, name string, data any) error {
 	}
 	view := struct {
 		page
-		Project, Root    string
-		Guides, Packages []link
+		Project, Root      string
+		Sections, Packages []link
 	}{page: p, Project: path.Base(b.m.Path), Root: rootOf(p.File)}
-	for _, g := range b.guides {
-		view.Guides = append(view.Guides, to(navTitle(g), guideFile(g.File)))
+	var guides []link
+	for i, g := range b.guides {
+		if name := b.section[g.File]; i == 0 || name != "" && name != view.Sections[len(view.Sections)-1].Text {
+			view.Sections = append(view.Sections, link{Text: name})
+		}
+		guides = append(guides, to(navTitle(g), guideFile(g.File)))
+		last := &view.Sections[len(view.Sections)-1]
+		last.Children = append(last.Children, guides[i])
 	}
 	for _, pkg := range b.m.Packages {
 		view.Packages = append(view.Packages, to(pkg.Label(), packageFile(pkg)))
 	}
-	for i, g := range view.Guides {
+	for i, g := range guides {
 		if g.Current && i > 0 {
-			view.Prev = &view.Guides[i-1]
+			view.Prev = &guides[i-1]
 		}
-		if g.Current && i+1 < len(view.Guides) {
-			view.Next = &view.Guides[i+1]
+		if g.Current && i+1 < len(guides) {
+			view.Next = &guides[i+1]
 		}
 	}
 	var out bytes.Buffer

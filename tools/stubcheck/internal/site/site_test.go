@@ -29,7 +29,7 @@ func TestBuild(t *testing.T) {
 			`<a rel="next" href="docs/streams.html">`, // the table's order, not the text's or the alphabet's
 		},
 		"docs/streams.html": {
-			`<a href="../api/core/index.html#Stream.Close">Stream.Close</a>`, `aria-current="page">Streams<`,
+			`<a href="../api/core/index.html#Stream.Close">Stream.Close</a>`, `aria-current="page">Streams<`, `<p>Tasks</p>`,
 			`s.<a href="../api/core/index.html#Stream.Close">Close</a>()`, `<code>Options</code>`, `#ErrClosed">ErrClosed</a></code>`,
 			`#MemAllocAsync">cuMemAllocAsync</a></code>`,
 		},
