@@ -3,7 +3,7 @@
 // It sits under the bindings, so a program runs the same code on it as on
 // hardware. Streams are asynchronous, memory is shared between real processes,
 // and calls fail with the statuses that hardware gives. It also reports misuse
-// that hardware lets pass; see [TakeViolations].
+// that hardware lets pass; see [Check] and [TakeViolations].
 //
 // It executes a kernel's PTX on the CPU, and checks every access and barrier.
 // A Go function can stand in for a kernel; see [RegisterKernel].

@@ -18,6 +18,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestRMSNorm(t *testing.T) {
+	sim.Check(t) // a race or a read of unset memory fails the test
 	dev := must(core.OpenDevice(0))
 	s, k, pool := must(dev.NewStream()), must(LoadNorm(dev)), must(memory.Default(dev))
 	defer s.Close()
