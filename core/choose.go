@@ -13,7 +13,8 @@ import (
 	"github.com/cugo/cugo/internal/errs"
 )
 
-// Image is a module's code for one architecture.
+// Image is a module's code for one architecture. It serves the code that "cugo gen" generates, through
+// [Device.LoadBest].
 type Image struct {
 	Arch string // as NVRTC names it: "sm_90" for a cubin, and "compute_75" for PTX
 	Code string // the cubin or the PTX
@@ -24,9 +25,9 @@ var (
 	declaredVersion = regexp.MustCompile(`(?m)^\.version ([0-9]{1,3})\.([0-9])\b`)
 )
 
-// LoadBest is [Device.LoadModule] for the image that suits the device best, as the output of "cugo gen"
-// needs it: a cubin that the driver takes, or else the PTX for the newest architecture that the device has.
-// On the simulator it is always PTX. If none fits the device, the error matches [ErrUnsupported].
+// LoadBest serves the code that "cugo gen" generates; other code calls [Device.LoadModule]. It loads the image that
+// suits the device best: a cubin that the driver takes, or else the PTX for the newest architecture that the
+// device has. On the simulator it is always PTX. If none fits the device, the error matches [ErrUnsupported].
 //
 // PTX from a toolkit that is newer than the driver is given the driver's version, so it loads unless it has
 // an instruction that the driver does not know.

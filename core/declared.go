@@ -1,12 +1,15 @@
 package core
 
 import (
+	"errors"
 	"slices"
 
+	"github.com/cugo/cugo/bindings"
 	"github.com/cugo/cugo/internal/errs"
 )
 
-// Param is what a kernel's source says of one parameter.
+// Param is what a kernel's source says of one parameter. It serves the code that "cugo gen" generates,
+// through [Module.DeclaredKernel].
 type Param struct {
 	Name    string // for messages
 	Size    int    // in bytes, which is 8 for a pointer
@@ -14,11 +17,16 @@ type Param struct {
 	Written bool   // it is a pointer, and not to const
 }
 
-// DeclaredKernel is [Module.Kernel] for a kernel whose parameters are known, as they are to the output of
-// "cugo gen". It fails unless their count and sizes are the kernel's own. Launches then also refuse a
+// DeclaredKernel serves the code that "cugo gen" generates; other code calls [Module.Kernel]. It finds a kernel
+// by its symbol. name is the source's name for it, which messages and [Kernel.Name] give.
+//
+// It fails unless the count and the sizes of params are the kernel's own. Launches then also refuse a
 // buffer that is not aligned, and a read-only one for a parameter that is written.
-func (m *Module) DeclaredKernel(name string, params ...Param) (*Kernel, error) {
-	k, err := m.Kernel(name)
+func (m *Module) DeclaredKernel(name, symbol string, params ...Param) (*Kernel, error) {
+	k, err := m.findKernel(name, symbol)
+	if errors.Is(err, bindings.ErrNotFound) {
+		return nil, errs.Invalid("the module has no symbol %q, for kernel %s (%w)", symbol, name, bindings.ErrNotFound)
+	}
 	if err != nil {
 		return nil, err
 	}

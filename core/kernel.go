@@ -32,17 +32,22 @@ type Kernel struct {
 
 // Kernel finds a kernel by its symbol, which is its name if it is extern "C", or by a C++ name
 // such as "fill<float>" that was among the Kernels of [CompileOptions].
-func (m *Module) Kernel(name string) (*Kernel, error) {
+func (m *Module) Kernel(name string) (*Kernel, error) { return m.findKernel(name, name) }
+
+// findKernel looks up key, which is a symbol or a compiled C++ name, and calls the kernel name.
+func (m *Module) findKernel(name, key string) (*Kernel, error) {
 	module := m.impl()
 	if err := module.Enter(); err != nil {
 		return nil, err
 	}
 	defer module.Leave()
-	if name == "" || strings.ContainsRune(name, 0) {
-		return nil, errs.Invalid("%q is not a kernel's name", name)
+	for _, text := range []string{name, key} {
+		if text == "" || strings.ContainsRune(text, 0) {
+			return nil, errs.Invalid("%q is not a kernel's name", text)
+		}
 	}
 	dev := module.Life().Device()
-	symbol := cmp.Or(module.Symbols()[compiler.Canonical(name)], name)
+	symbol := cmp.Or(module.Symbols()[compiler.Canonical(key)], key)
 	handle, err := dev.Driver().ModuleGetFunction(module.Handle(), symbol)
 	if errors.Is(err, bindings.ErrNotFound) {
 		return nil, m.noKernel(name, err)
@@ -87,7 +92,7 @@ func (k *Kernel) enter() (*gpu.Device, error) {
 	return k.module.Life().Device(), k.module.Enter()
 }
 
-// Name returns the name by which the kernel was found.
+// Name returns the name that was given to [Module.Kernel], or for a generated kernel the name in its source.
 func (k *Kernel) Name() string { return gpu.OrZero(k).name }
 
 // Handle returns the CUfunction, or 0 after the module's Close.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -11,25 +12,26 @@ import (
 	"github.com/cugo/cugo/internal/kernelgen"
 )
 
-const genHelp = `Usage: cugo gen [FLAGS] FILE.cu
+const genHelp = `Usage: cugo gen [FLAGS] FILE.cu...
 
 Compiles CUDA C++, and writes a Go file that embeds the code and has a typed method for each
 kernel. It needs NVRTC and no GPU. Programs that use the Go file need neither NVRTC nor a toolkit.
+List the sources that share structs or enums in one command: its Go file has each type once.
 
-  -o FILE               the Go file (default: FILE_cu.go, beside the source)
-  --check               write nothing, and fail if the Go file is stale
+  -o FILE               the Go file (default: FILE_cu.go, beside the source; several sources need it)
+  --check               write nothing, and fail unless the Go file is what these flags give
   --package NAME        its package (default: that of its folder)
-  --name NAME           declare LoadNAME and NAMEModule (default: from the source's name)
+  --name NAME           declare LoadNAME and NAMEModule (for one source; default: from its name)
   --prefix NAME         start the names of structs and enums with this
 
 These may be repeated:
   --kernel [NAME=]EXPR  instantiate a template, such as 'scale<float>', or name a kernel in Go
   -I DIR                look for headers there too
   -D NAME[=VALUE]       define a macro
-  --arch ARCH           embed a cubin, such as sm_90, or PTX, such as compute_80. PTX is always
-                        embedded: by default for the oldest cubin, up to compute_90, or else
-                        for compute_75.
-  --flag FLAG           pass a flag to NVRTC, such as --use_fast_math or -lineinfo
+  --arch ARCH           embed a cubin, such as sm_90 or just 90, or PTX, such as compute_80. PTX is
+                        always embedded: by default for the oldest cubin, up to compute_90, or
+                        else for compute_75.
+  --flag FLAG           pass a flag to NVRTC, such as --use_fast_math
 
 CUGO_LIBNVRTC names NVRTC's library if it is not found.
 `
@@ -47,11 +49,11 @@ func gen(ctx context.Context, args []string) error {
 			return nil
 		})
 	}
-	operands, err := requireOperands(flags, splitJoined(flags, args), "FILE.cu")
+	sources, err := parseFlags(flags, splitJoined(flags, args), math.MaxInt)
 	if err != nil {
 		return err
 	}
-	opts.Source = operands[0]
+	opts.Sources = sources
 	if err := opts.Validate(); err != nil {
 		return usageError(err.Error())
 	}

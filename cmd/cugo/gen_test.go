@@ -16,8 +16,9 @@ import (
 func TestGenRefusesBadArguments(t *testing.T) {
 	t.Parallel()
 	for want, args := range map[string][]string{
-		"FILE.cu is missing": {}, `argument "b.cu"`: {"a.cu", "b.cu"}, "such as sm_90": {"--arch", "90", "a.cu"}, "with --arch": {"--flag", "-arch=sm_90", "a.cu"},
+		"FILE.cu is missing": {}, "name it with -o": {"a.cu", "b.cu"}, "such as sm_90": {"--arch", "hopper", "a.cu"}, "with --arch": {"--flag", "-arch=sm_90", "a.cu"},
 		"starts with a capital": {"--kernel", "low=k", "a.cu"}, "end in .go": {"-o", "a.cu", "a.cu"}, "needs linking": {"--flag=-rdc=true", "a.cu"},
+		"for one source": {"-o", "k.go", "--name", "K", "a.cu", "b.cu"}, "both declare LoadAB": {"-o", "k.go", "a-b.cu", "sub/a_b.cu"},
 	} {
 		_, stderr := cugo(t, append([]string{"gen"}, args...)...).exits(2)
 		require.Contains(t, stderr, want)
@@ -38,7 +39,7 @@ func TestGenWritesAndChecks(t *testing.T) {
 	// Without an external symbol, NVRTC would put its process's id into this kernel's name.
 	require.NoError(t, os.WriteFile(source, []byte("namespace { __global__ void k(TYPE value) {} }"), 0o644))
 	gen := func(status int, args ...string) string {
-		args = append([]string{"gen", source, "--package", "p", "--arch", "sm_80"}, args...)
+		args = append([]string{"gen", source, "--package", "p", "--arch", "80"}, args...)
 		_, stderr := cugo(t, args...).with("CUGO_LIBNVRTC=" + os.Getenv("CUGO_LIBNVRTC")).exits(status)
 		return stderr
 	}

@@ -26,7 +26,7 @@ func LoadMix(dev *core.Device) (*MixModule, error) {
 		return nil, err
 	}
 	m := &MixModule{Module: module}
-	if m.Kernels.Mix, err = module.DeclaredKernel("mix",
+	if m.Kernels.Mix, err = module.DeclaredKernel("mix", "mix",
 		core.Param{Name: "bytes", Size: 8, Align: 1, Written: true},
 		core.Param{Name: "n", Size: 8},
 		core.Param{Name: "value", Size: 1},
@@ -62,10 +62,12 @@ var imagesMix = []core.Image{
 	.reg .b16 	%rs<5>;
 	.reg .b32 	%r<5>;
 	.reg .b64 	%rd<34>;
+	.loc	1 4 0
 
 	ld.param.u8 	%rs1, [mix_param_2];
 	ld.param.u64 	%rd12, [mix_param_0];
 	ld.param.u64 	%rd11, [mix_param_1];
+	.loc	1 5 2
 	cvta.to.global.u64 	%rd1, %rd12;
 	mov.u32 	%r1, %ctaid.x;
 	mov.u32 	%r2, %ntid.x;
@@ -75,18 +77,22 @@ var imagesMix = []core.Image{
 	add.s64 	%rd2, %rd13, %rd14;
 	mov.u32 	%r4, %nctaid.x;
 	mul.wide.u32 	%rd3, %r4, %r2;
+	.loc	1 10 2
 	shr.u64 	%rd4, %rd11, 3;
 	setp.ge.u64 	%p1, %rd2, %rd4;
 	@%p1 bra 	$L__BB0_3;
 
+	.loc	1 8 2
 	cvt.u64.u16 	%rd15, %rs1;
 	mul.lo.s64 	%rd5, %rd15, 281479271743489;
 	mov.u64 	%rd32, %rd2;
 
 $L__BB0_2:
+	.loc	1 11 3
 	shl.b64 	%rd16, %rd32, 3;
 	add.s64 	%rd17, %rd1, %rd16;
 	ld.global.u64 	%rd18, [%rd17];
+	.loc	1 12 3
 	and.b64  	%rd19, %rd18, 71777214294589695;
 	mul.lo.s64 	%rd20, %rd19, 3;
 	add.s64 	%rd21, %rd20, %rd5;
@@ -99,11 +105,14 @@ $L__BB0_2:
 	and.b64  	%rd28, %rd27, -71777214294589696;
 	or.b64  	%rd29, %rd28, %rd22;
 	st.global.u64 	[%rd17], %rd29;
+	.loc	1 10 33
 	add.s64 	%rd32, %rd32, %rd3;
+	.loc	1 10 2
 	setp.lt.u64 	%p2, %rd32, %rd4;
 	@%p2 bra 	$L__BB0_2;
 
 $L__BB0_3:
+	.loc	1 14 2
 	and.b64  	%rd30, %rd11, -8;
 	add.s64 	%rd33, %rd30, %rd2;
 	setp.ge.u64 	%p3, %rd33, %rd11;
@@ -120,8 +129,11 @@ $L__BB0_4:
 	@%p4 bra 	$L__BB0_4;
 
 $L__BB0_5:
+	.loc	1 15 1
 	ret;
 
 }
+
+	.file	1 "mix.cu"
 `},
 }

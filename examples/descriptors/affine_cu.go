@@ -26,7 +26,7 @@ func LoadAffine(dev *core.Device) (*AffineModule, error) {
 		return nil, err
 	}
 	m := &AffineModule{Module: module}
-	if m.Kernels.Affine, err = module.DeclaredKernel("_Z6affinePjjjj",
+	if m.Kernels.Affine, err = module.DeclaredKernel("affine", "_Z6affinePjjjj",
 		core.Param{Name: "words", Size: 8, Align: 4, Written: true},
 		core.Param{Name: "n", Size: 4},
 		core.Param{Name: "a", Size: 4},
@@ -63,19 +63,24 @@ var imagesAffine = []core.Image{
 	.reg .pred 	%p<2>;
 	.reg .b32 	%r<10>;
 	.reg .b64 	%rd<5>;
+	.loc	1 1 0
 
 	ld.param.u64 	%rd1, [_Z6affinePjjjj_param_0];
 	ld.param.u32 	%r4, [_Z6affinePjjjj_param_1];
 	ld.param.u32 	%r2, [_Z6affinePjjjj_param_2];
 	ld.param.u32 	%r3, [_Z6affinePjjjj_param_3];
+	.loc	1 2 2
 	mov.u32 	%r5, %ctaid.x;
 	mov.u32 	%r6, %ntid.x;
 	mov.u32 	%r7, %tid.x;
 	mad.lo.s32 	%r1, %r5, %r6, %r7;
+	.loc	1 3 2
 	setp.ge.u32 	%p1, %r1, %r4;
 	@%p1 bra 	$L__BB0_2;
 
+	.loc	1 2 2
 	cvta.to.global.u64 	%rd2, %rd1;
+	.loc	1 3 2
 	mul.wide.u32 	%rd3, %r1, 4;
 	add.s64 	%rd4, %rd2, %rd3;
 	ld.global.u32 	%r8, [%rd4];
@@ -83,8 +88,11 @@ var imagesAffine = []core.Image{
 	st.global.u32 	[%rd4], %r9;
 
 $L__BB0_2:
+	.loc	1 4 1
 	ret;
 
 }
+
+	.file	1 "affine.cu"
 `},
 }

@@ -26,7 +26,7 @@ func LoadScale(dev *core.Device) (*ScaleModule, error) {
 		return nil, err
 	}
 	m := &ScaleModule{Module: module}
-	if m.Kernels.Scale, err = module.DeclaredKernel("_Z5scalePfif",
+	if m.Kernels.Scale, err = module.DeclaredKernel("scale", "_Z5scalePfif",
 		core.Param{Name: "values", Size: 8, Align: 4, Written: true},
 		core.Param{Name: "n", Size: 4},
 		core.Param{Name: "factor", Size: 4},
@@ -62,18 +62,23 @@ var imagesScale = []core.Image{
 	.reg .f32 	%f<4>;
 	.reg .b32 	%r<6>;
 	.reg .b64 	%rd<5>;
+	.loc	1 1 0
 
 	ld.param.u64 	%rd1, [_Z5scalePfif_param_0];
 	ld.param.u32 	%r2, [_Z5scalePfif_param_1];
 	ld.param.f32 	%f1, [_Z5scalePfif_param_2];
+	.loc	1 2 2
 	mov.u32 	%r3, %ctaid.x;
 	mov.u32 	%r4, %ntid.x;
 	mov.u32 	%r5, %tid.x;
 	mad.lo.s32 	%r1, %r3, %r4, %r5;
+	.loc	1 3 2
 	setp.ge.s32 	%p1, %r1, %r2;
 	@%p1 bra 	$L__BB0_2;
 
+	.loc	1 2 2
 	cvta.to.global.u64 	%rd2, %rd1;
+	.loc	1 3 2
 	mul.wide.s32 	%rd3, %r1, 4;
 	add.s64 	%rd4, %rd2, %rd3;
 	ld.global.f32 	%f2, [%rd4];
@@ -81,8 +86,11 @@ var imagesScale = []core.Image{
 	st.global.f32 	[%rd4], %f3;
 
 $L__BB0_2:
+	.loc	1 4 1
 	ret;
 
 }
+
+	.file	1 "scale.cu"
 `},
 }

@@ -26,7 +26,7 @@ func LoadNorm(dev *core.Device) (*NormModule, error) {
 		return nil, err
 	}
 	m := &NormModule{Module: module}
-	if m.Kernels.RMSNorm, err = module.DeclaredKernel("_Z8rms_normPfPKfif",
+	if m.Kernels.RMSNorm, err = module.DeclaredKernel("rms_norm", "_Z8rms_normPfPKfif",
 		core.Param{Name: "out", Size: 8, Align: 4, Written: true},
 		core.Param{Name: "in", Size: 8, Align: 4},
 		core.Param{Name: "width", Size: 4},
@@ -64,16 +64,19 @@ var imagesNorm = []core.Image{
 	.reg .f32 	%f<50>;
 	.reg .b32 	%r<68>;
 	.reg .b64 	%rd<44>;
+	.loc	1 2 0
 
 	ld.param.u64 	%rd16, [_Z8rms_normPfPKfif_param_0];
 	ld.param.u64 	%rd17, [_Z8rms_normPfPKfif_param_1];
 	ld.param.u32 	%r26, [_Z8rms_normPfPKfif_param_2];
 	ld.param.f32 	%f9, [_Z8rms_normPfPKfif_param_3];
+	.loc	1 3 2
 	cvta.to.global.u64 	%rd1, %rd16;
 	cvta.to.global.u64 	%rd2, %rd17;
 	mov.u32 	%r27, %ctaid.x;
 	mul.lo.s32 	%r28, %r27, %r26;
 	cvt.u64.u32 	%rd3, %r28;
+	.loc	1 5 2
 	mov.u32 	%r65, %tid.x;
 	setp.ge.s32 	%p1, %r65, %r26;
 	mov.f32 	%f49, 0f00000000;
@@ -130,6 +133,7 @@ $L__BB0_6:
 	@%p5 bra 	$L__BB0_6;
 
 $L__BB0_7:
+	.loc	1 6 2
 	mov.b32 	%r32, %f49;
 	mov.u32 	%r33, 31;
 	mov.u32 	%r34, 16;
@@ -157,10 +161,12 @@ $L__BB0_7:
 	shfl.sync.bfly.b32 	%r48|%p10, %r46, %r47, %r33, %r35;
 	mov.b32 	%f30, %r48;
 	add.f32 	%f31, %f29, %f30;
+	.loc	1 7 2
 	cvt.rn.f32.s32 	%f32, %r26;
 	div.rn.f32 	%f33, %f31, %f32;
 	add.f32 	%f34, %f33, %f9;
 	rsqrt.approx.f32 	%f8, %f34;
+	.loc	1 8 2
 	@%p1 bra 	$L__BB0_14;
 
 	not.b32 	%r49, %r65;
@@ -171,7 +177,9 @@ $L__BB0_7:
 	setp.eq.s32 	%p12, %r64, 0;
 	@%p12 bra 	$L__BB0_11;
 
+	.loc	1 0 2
 	cvt.u32.u64 	%r52, %rd3;
+	.loc	1 8 2
 	add.s32 	%r62, %r65, %r52;
 	cvt.s64.s32 	%rd24, %r65;
 	add.s64 	%rd25, %rd24, %rd3;
@@ -196,7 +204,9 @@ $L__BB0_11:
 	setp.lt.u32 	%p14, %r11, 96;
 	@%p14 bra 	$L__BB0_14;
 
+	.loc	1 0 2
 	cvt.u32.u64 	%r53, %rd3;
+	.loc	1 8 2
 	add.s32 	%r54, %r65, %r53;
 	add.s32 	%r66, %r54, 96;
 	cvt.s64.s32 	%rd29, %r65;
@@ -235,8 +245,11 @@ $L__BB0_13:
 	@%p15 bra 	$L__BB0_13;
 
 $L__BB0_14:
+	.loc	1 9 1
 	ret;
 
 }
+
+	.file	1 "norm.cu"
 `},
 }

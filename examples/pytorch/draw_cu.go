@@ -26,7 +26,7 @@ func LoadDraw(dev *core.Device) (*DrawModule, error) {
 		return nil, err
 	}
 	m := &DrawModule{Module: module}
-	if m.Kernels.Draw, err = module.DeclaredKernel("_Z4drawPfjj",
+	if m.Kernels.Draw, err = module.DeclaredKernel("draw", "_Z4drawPfjj",
 		core.Param{Name: "pixels", Size: 8, Align: 4, Written: true},
 		core.Param{Name: "side", Size: 4},
 		core.Param{Name: "frame", Size: 4},
@@ -62,21 +62,28 @@ var imagesDraw = []core.Image{
 	.reg .f32 	%f<2>;
 	.reg .b32 	%r<12>;
 	.reg .b64 	%rd<5>;
+	.loc	1 2 0
 
 	ld.param.u64 	%rd1, [_Z4drawPfjj_param_0];
 	ld.param.u32 	%r3, [_Z4drawPfjj_param_1];
 	ld.param.u32 	%r4, [_Z4drawPfjj_param_2];
+	.loc	1 3 2
 	mov.u32 	%r5, %ctaid.x;
 	mov.u32 	%r6, %ntid.x;
 	mov.u32 	%r7, %tid.x;
 	mad.lo.s32 	%r1, %r5, %r6, %r7;
 	div.u32 	%r2, %r1, %r3;
+	.loc	1 4 2
 	setp.ge.u32 	%p1, %r2, %r3;
 	@%p1 bra 	$L__BB0_2;
 
+	.loc	1 3 2
 	cvta.to.global.u64 	%rd2, %rd1;
+	.loc	1 4 2
 	mul.lo.s32 	%r8, %r4, 7;
+	.loc	1 3 2
 	rem.u32 	%r9, %r1, %r3;
+	.loc	1 4 2
 	mad.lo.s32 	%r10, %r2, %r9, %r8;
 	and.b32  	%r11, %r10, 63;
 	cvt.rn.f32.u32 	%f1, %r11;
@@ -85,8 +92,11 @@ var imagesDraw = []core.Image{
 	st.global.f32 	[%rd4], %f1;
 
 $L__BB0_2:
+	.loc	1 5 1
 	ret;
 
 }
+
+	.file	1 "draw.cu"
 `},
 }

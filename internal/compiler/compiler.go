@@ -25,6 +25,7 @@ type Input struct {
 	Arch        string            // such as "sm_90" or "compute_75", unless Flags name one
 	Flags       []string          // any others for NVRTC
 	Expressions []string          // C++ names of kernels, such as "fill<float>", which are instantiated
+	Advice      Advice            // how remedies are worded; for core.CompileOptions if it is zero
 }
 
 // Output is what NVRTC made. A flag such as -dlto leaves both PTX and Cubin empty.
@@ -102,7 +103,7 @@ func Compile(in Input) (out *Output, err error) {
 	log := string(bytes.TrimRight(text, "\x00"))
 	if refusal != nil {
 		err = wrap("compile", errors.Join(refusal, err))
-		if remedy := explain(library, log); remedy != "" {
+		if remedy := in.Advice.explain(library, log); remedy != "" {
 			err = errs.Hint(err, "%s", remedy)
 		}
 		return nil, &Error{log, err}

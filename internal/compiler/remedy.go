@@ -1,6 +1,7 @@
 package compiler
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -9,17 +10,28 @@ import (
 	"github.com/cugo/cugo/bindings/nvrtc"
 )
 
-// remedies are tried in order. A remedy may refer to its pattern's groups.
+// Advice is how a remedy names the settings that the user has.
+type Advice struct {
+	ArchFlag string // the flag that names an architecture
+	Arch     string // that flag and its value, up to the number
+	Header   string // what to do about a header that was not found, as a format for its name
+}
+
+func (a Advice) orDefault() Advice {
+	return cmp.Or(a, Advice{ArchFlag: "-arch", Arch: "-arch=sm_", Header: "pass %s as a header, or its folder with the flag -I"})
+}
+
+// remedies are tried in order. A remedy may refer to its pattern's groups, and to the fields of an [Advice].
 var remedies = []struct {
 	message *regexp.Regexp
 	remedy  string
 }{
-	{regexp.MustCompile(`requires \.target (sm_\d+[af]?)`), "the code needs the flag -arch=$1 or a later one, and such a GPU"},
-	{regexp.MustCompile(`'(?:wgmma|setmaxnreg)[^']*' not supported on \.target`), "the code needs the flag -arch=sm_90a, and a GPU of compute capability 9.0"},
-	{regexp.MustCompile(`'\.?tcgen05[^']*' not supported on \.target`), "the code needs the flag -arch=sm_100a, and a GPU of compute capability 10.0"},
-	{regexp.MustCompile(`not supported on \.target '(\w+)'`), "the code needs another architecture than $1: name it with the flag -arch"},
-	{regexp.MustCompile(`__cluster_dims__ is not supported`), "clusters need the flag -arch=sm_90 or a later one, and such a GPU"},
-	{regexp.MustCompile(`identifier "(__\w+)" is undefined`), "if $1 is CUDA's, it needs its header, or a later architecture in the flag -arch"},
+	{regexp.MustCompile(`requires \.target sm_(\d+[af]?)`), "the code needs the flag {arch}$1 or a later one, and such a GPU"},
+	{regexp.MustCompile(`'(?:wgmma|setmaxnreg)[^']*' not supported on \.target`), "the code needs the flag {arch}90a, and a GPU of compute capability 9.0"},
+	{regexp.MustCompile(`'\.?tcgen05[^']*' not supported on \.target`), "the code needs the flag {arch}100a, and a GPU of compute capability 10.0"},
+	{regexp.MustCompile(`not supported on \.target '(\w+)'`), "the code needs another architecture than $1: name it with the flag {flag}"},
+	{regexp.MustCompile(`__cluster_dims__ is not supported`), "clusters need the flag {arch}90 or a later one, and such a GPU"},
+	{regexp.MustCompile(`identifier "(__\w+)" is undefined`), "if $1 is CUDA's, it needs its header, or a later architecture in the flag {flag}"},
 	{regexp.MustCompile(`too much shared data`), "a kernel may declare 48 KiB of shared memory; for more, declare it extern and set LaunchConfig.SharedBytes"},
 	{regexp.MustCompile(`too much global constant data`), "a module may have 64 KiB of __constant__ memory; make larger variables __device__"},
 	{regexp.MustCompile(`parameter space overflowed.*max (\d+) bytes`), "a kernel's parameters may take $1 bytes; pass larger values in a buffer"},
@@ -31,10 +43,13 @@ var remedies = []struct {
 }
 
 // Remedy says how to mend what a log of NVRTC or of the driver's compiler reports, or returns "".
-func Remedy(log string) string {
+func Remedy(log string) string { return Advice{}.orDefault().remedy(log) }
+
+func (a Advice) remedy(log string) string {
 	for _, r := range remedies {
 		if groups := r.message.FindStringSubmatchIndex(log); groups != nil {
-			return string(r.message.ExpandString(nil, r.remedy, log, groups))
+			worded := strings.NewReplacer("{flag}", a.ArchFlag, "{arch}", a.Arch).Replace(r.remedy)
+			return string(r.message.ExpandString(nil, worded, log, groups))
 		}
 	}
 	return ""
@@ -43,16 +58,17 @@ func Remedy(log string) string {
 var missingHeader = regexp.MustCompile(`(?:cannot|could not) open source file "([^"]+)"`)
 
 // explain is Remedy with the remedies that depend on the installation.
-func explain(library nvrtc.Library, log string) string {
+func (a Advice) explain(library nvrtc.Library, log string) string {
+	a = a.orDefault()
 	major, minor, err := library.Version()
-	if remedy := Remedy(log); remedy != "" || err != nil {
+	if remedy := a.remedy(log); remedy != "" || err != nil {
 		return remedy
 	}
 	if found := missingHeader.FindStringSubmatch(log); found != nil {
-		return headerRemedy(found[1], library.Path(), major)
+		return a.headerRemedy(found[1], library.Path(), major)
 	}
 	if known, err := library.GetSupportedArchs(); err == nil && strings.Contains(log, "invalid value for --gpu-architecture") {
-		return fmt.Sprintf("NVRTC %d.%d takes -arch=sm_N for N in %v; another GPU needs another release of NVRTC", major, minor, known)
+		return fmt.Sprintf("NVRTC %d.%d takes %sN for N in %v; another GPU needs another release of NVRTC", major, minor, a.Arch, known)
 	}
 	return ""
 }
@@ -73,7 +89,7 @@ var headerPackages = []struct {
 
 var standardHeader = regexp.MustCompile(`^(?:[a-z_]+|(?:std\w+|math|float|limits|assert|string|inttypes)\.h)$`)
 
-func headerRemedy(header, library string, major int32) string {
+func (a Advice) headerRemedy(header, library string, major int32) string {
 	for _, p := range headerPackages {
 		if slices.ContainsFunc(p.prefixes, func(prefix string) bool { return strings.HasPrefix(header, prefix) }) {
 			if major == 12 {
@@ -87,5 +103,5 @@ func headerRemedy(header, library string, major int32) string {
 		return "NVRTC has no C or C++ library, so no " + header + ": printf, assert and the math functions need no header, " +
 			"and the rest is in headers such as <cuda/std/cstdint>"
 	}
-	return "pass " + header + " as a header, or its folder with the flag -I"
+	return fmt.Sprintf(a.Header, header)
 }

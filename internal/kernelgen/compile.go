@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/cugo/cugo/internal/compiler"
+	"github.com/cugo/cugo/internal/compiler/mangled"
 )
 
 // defaultArch is the oldest that NVRTC 13 builds for.
@@ -43,24 +44,41 @@ func architectures(asked []string) []string {
 	return all
 }
 
+// fullArch reads a bare number as a cubin's architecture: 90 is sm_90.
+func fullArch(arch string) string {
+	if archName.MatchString("sm_" + arch) {
+		return "sm_" + arch
+	}
+	return arch
+}
+
+func fullArchs(archs []string) (full []string) {
+	for _, arch := range archs {
+		full = append(full, fullArch(arch))
+	}
+	return full
+}
+
 func isPTX(arch string) bool { return strings.HasPrefix(arch, "compute_") }
 
 // assembled returns the architecture of the cubin that PTX becomes.
 func assembled(arch string) string { return strings.Replace(arch, "compute_", "sm_", 1) }
 
-// build is the compilation of a source in the current folder.
-type build struct {
-	compiler.Input
-	dir string // that folder, as the user names it
-}
+// advice has the command's own flags. It names PTX, since that is always embedded and so must compile.
+var advice = compiler.Advice{ArchFlag: "--arch", Arch: "--arch compute_", Header: "put %s beside the source, or name its folder with -I"}
 
 // anchor is a function with external linkage. In a source with none, NVRTC puts its process's id into the names
 // of anonymous namespaces and static variables.
 const anchor = "\nextern \"C\" __device__ void cugo_anchor() {}\n"
 
 // image compiles the code to embed. The assembler checks PTX too, so that what is embedded can load.
+// Only PTX gets line information, since the paths in a cubin's cannot be taken out.
 func (b *build) image(arch string) (image, *compiler.Output, error) {
-	out, err := b.compile(arch)
+	var flags []string
+	if isPTX(arch) {
+		flags = []string{"--generate-line-info"}
+	}
+	out, err := b.compile(b.Source, arch, flags...)
 	if err != nil {
 		return image{}, nil, err
 	}
@@ -74,22 +92,27 @@ func (b *build) image(arch string) (image, *compiler.Output, error) {
 	return image{arch, string(out.Cubin)}, out, nil
 }
 
-// describe compiles again with debugging information, and returns the kernels that it describes.
-func (b *build) describe(arch string) ([]*node, error) {
-	out, err := b.compile(arch, "--device-debug", "--disable-warnings")
+// describe compiles again with debugging information, and returns the kernels that it describes, and the
+// places that define one.
+func (b *build) describe(arch string) ([]*node, []site, error) {
+	flags := []string{"--device-debug", "--disable-warnings"}
+	out, err := b.compile(markKernels+b.Source, arch, flags...)
+	if err != nil { // the marks may be the cause, and would clutter the log
+		out, err = b.compile(b.Source, arch, flags...)
+	}
 	if err != nil {
-		return nil, fmt.Errorf("with -G, which gives the kernels' types: %w", err)
+		return nil, nil, fmt.Errorf("with -G, which gives the kernels' types: %w", err)
 	}
 	kernels, err := readKernels(out.Cubin, b.dir)
 	if err != nil {
-		return nil, fmt.Errorf("read the kernels' types: %w", err)
+		return nil, nil, fmt.Errorf("read the kernels' types: %w", err)
 	}
-	return kernels, nil
+	return kernels, b.readSites(out.Log), nil
 }
 
-func (b *build) compile(arch string, flags ...string) (*compiler.Output, error) {
+func (b *build) compile(source, arch string, flags ...string) (*compiler.Output, error) {
 	in := b.Input
-	in.Arch, in.Flags = assembled(arch), slices.Clone(in.Flags)
+	in.Source, in.Arch, in.Flags = source, assembled(arch), slices.Clone(in.Flags)
 	for _, flag := range flags {
 		if !slices.Contains(in.Flags, flag) && !slices.Contains(in.Flags, shortFlags[flag]) {
 			in.Flags = append(in.Flags, flag)
@@ -97,8 +120,8 @@ func (b *build) compile(arch string, flags ...string) (*compiler.Output, error) 
 	}
 	out, err := compiler.Compile(in)
 	if refusal, ok := errors.AsType[*compiler.Error](err); ok {
-		return nil, fmt.Errorf("%s does not compile for %s: %s\n%s", filepath.Join(b.dir, in.Name), arch,
-			strings.TrimPrefix(refusal.Err.Error(), "cugo: compile: "), b.messages(refusal.Log))
+		return nil, fmt.Errorf("%s does not compile for %s: %s\n%s", b.path(), arch,
+			mangled.Text(strings.TrimPrefix(refusal.Err.Error(), "cugo: compile: ")), b.messages(refusal.Log))
 	}
 	if err == nil && (len(out.PTX) == 0 || len(out.Cubin) == 0) {
 		err = errors.New("with these flags NVRTC makes nothing that a driver loads")
@@ -106,35 +129,21 @@ func (b *build) compile(arch string, flags ...string) (*compiler.Output, error) 
 	return out, err
 }
 
-// shortFlags has the other spelling of the flags that describe adds, since NVRTC refuses a repeated one.
-var shortFlags = map[string]string{"--device-debug": "-G", "--disable-warnings": "-w"}
+// shortFlags has the other spelling of the flags that a build adds, since NVRTC refuses a repeated one.
+var shortFlags = map[string]string{"--device-debug": "-G", "--disable-warnings": "-w", "--generate-line-info": "-lineinfo"}
 
 var messageStart = regexp.MustCompile(`(?m)^(\S.*?)\((\d+)\): `)
 
-// messages gives NVRTC's log the form FILE:LINE, which editors follow, with paths from the user's folder.
+// messages gives NVRTC's log the form FILE:LINE, which editors follow, with paths from the user's folder and
+// the source's names for symbols.
 func (b *build) messages(log string) string {
-	return strings.TrimSpace(messageStart.ReplaceAllStringFunc(log, func(start string) string {
+	return strings.TrimSpace(messageStart.ReplaceAllStringFunc(mangled.Text(log), func(start string) string {
 		parts := messageStart.FindStringSubmatch(start)
 		if !filepath.IsAbs(parts[1]) && !strings.HasPrefix(parts[1], "__nv_") {
 			parts[1] = filepath.Join(b.dir, parts[1])
 		}
 		return parts[1] + ":" + parts[2] + ": "
 	}))
-}
-
-var (
-	ptxBanner = regexp.MustCompile(`\A(?://.*\n|\n)*`)
-	ptxFolder = regexp.MustCompile(`(?m)^(\s*\.file\s+\d+\s+")(?:.*/)?([^/"]*)".*$`)
-	ptxCall   = regexp.MustCompile(`(?m) ?// callseq [0-9, ]+$`)
-	ptxGap    = regexp.MustCompile(`\n(?:[ \t]*\n){2,}`)
-)
-
-// tidyPTX takes out what differs from one run to the next, which is the compiler's build, the folders
-// of source files and a count of calls, and runs of empty lines.
-func tidyPTX(ptx string) string {
-	ptx = ptxFolder.ReplaceAllString(ptxBanner.ReplaceAllString(ptx, ""), `$1$2"`)
-	ptx = ptxCall.ReplaceAllString(ptx, "")
-	return "\n" + strings.TrimSpace(ptxGap.ReplaceAllString(ptx, "\n\n")) + "\n"
 }
 
 var ptxEntry = regexp.MustCompile(`(?m)^(?:\.\w+ )*\.entry ([^\s(]+)`)
@@ -153,7 +162,8 @@ func sameKernels(ptx []byte, described []*node) error {
 		}
 	}
 	if len(odd) > 0 {
-		return fmt.Errorf("the kernels must be the same with -G, which gives their types, and these are not: %s", strings.Join(slices.Sorted(maps.Keys(odd)), ", "))
+		return fmt.Errorf("the kernels must be the same with -G, which gives their types, and these are not: %s",
+			mangled.Text(strings.Join(slices.Sorted(maps.Keys(odd)), ", ")))
 	}
 	return nil
 }

@@ -21,11 +21,21 @@ var outputTemplate = template.Must(template.New("").Funcs(template.FuncMap{"lite
 
 // output is what the template reads.
 type output struct {
-	Source, Compiler string
-	Package, Name    string
-	Types            []string
-	Kernels          []kernel
-	Images           []image
+	Compiler, Package string
+	Types             []string
+	Modules           []module
+}
+
+// module is what the output has for one source.
+type module struct {
+	Source, Name string
+	Kernels      []kernel
+	Images       []image
+}
+
+// ownNames are what the template declares in the package for a module.
+func ownNames(module string) []string {
+	return []string{"Load" + module, module + "Module", "images" + module}
 }
 
 // Imports returns the packages that the types need, under the module's path.
@@ -37,9 +47,11 @@ func (o output) Imports() (paths []string) {
 			used.WriteString(code + " ")
 		}
 	}
-	for _, k := range o.Kernels {
-		for _, p := range k.Params {
-			used.WriteString(p.Type + " ")
+	for _, m := range o.Modules {
+		for _, k := range m.Kernels {
+			for _, p := range k.Params {
+				used.WriteString(p.Type + " ")
+			}
 		}
 	}
 	for path, mention := range map[string]string{"bindings": "bindings.", "core/dtype": "dtype.", "core/memory": "memory."} {

@@ -99,7 +99,7 @@ func TestCheckAndWrite(t *testing.T) {
 }
 
 func TestGenGivesOneOutputForOneSource(t *testing.T) {
-	// The anonymous namespace, assert and -lineinfo each invite the process's id or a path into the code.
+	// The anonymous namespace, assert and line information each invite the process's id or a path into the code.
 	files := map[string]string{
 		"gpu/k.cu":       "#include \"near.cuh\"\n#include <far.cuh>\nnamespace {\n__global__ void k(Pair *p) {\n  assert(p);\n  p->a = far(p->get()) + N;\n}\n}\n",
 		"gpu/near.cuh":   "struct Pair {\n  int a, b;\n  __device__ int get() { assert(b); return b; }\n};\n",
@@ -107,7 +107,7 @@ func TestGenGivesOneOutputForOneSource(t *testing.T) {
 	}
 	inProject(t, files)
 	write(t, map[string]string{"near.cuh": "#error this is not the header beside the source"})
-	o := Options{Source: "gpu/k.cu", IncludeDirs: []string{"common"}, Defines: []string{"N=3"}, Flags: []string{"-lineinfo"}, Archs: []string{"compute_80"}}
+	o := Options{Sources: []string{"gpu/k.cu"}, IncludeDirs: []string{"common"}, Defines: []string{"N=3"}, Archs: []string{"compute_80"}}
 	want := generate(t, o)
 	assert.Contains(t, want, "package kernels\n")
 
@@ -119,7 +119,7 @@ func TestGenGivesOneOutputForOneSource(t *testing.T) {
 	t.Chdir("gpu")
 	common, err := filepath.Abs("../common")
 	require.NoError(t, err)
-	o.Source, o.IncludeDirs = "k.cu", []string{common}
+	o.Sources, o.IncludeDirs = []string{"k.cu"}, []string{common}
 	assert.Equal(t, want, generate(t, o))
 }
 
@@ -138,12 +138,12 @@ func TestGenRefusals(t *testing.T) {
 		k + "(__int128 wide) {}":                                                            `^gpu/k.cu:2: .*128 bits`,
 		k + "(int) {}" + k + "(float) {}":                                                   `^gpu/k.cu:\d: kernel k would be K .*--kernel 'NAME=\(void \(\*\)\(\w+\)\)k'`,
 		"template <class T>" + k + "(T) {}":                                                 `has no kernel.*--kernel`,
-		k + `(int *p) { asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(*p)); }`:                `compute_75.*sm_90`,
-		"#ifdef __CUDACC_DEBUG__" + k + "() {}\n#endif\nextern \"C\" __global__ void l(){}": `same with -G.*_Z1kv`,
+		k + `(int *p) { asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(*p)); }`:                `compute_75.*--arch compute_90`,
+		"#ifdef __CUDACC_DEBUG__" + k + "() {}\n#endif\nextern \"C\" __global__ void l(){}": `same with -G.*: k$`,
 		" \n": `gpu/k.cu is empty`,
 	} {
 		inProject(t, map[string]string{"gpu/k.cu": source, "gpu/broken.cuh": "\nint int;", "gpu/bits.cuh": "struct Bits {\n int low : 3;\n};"})
-		err := refusal(Options{Source: "gpu/k.cu", Flags: []string{"--device-int128"}})
+		err := refusal(Options{Sources: []string{"gpu/k.cu"}, Flags: []string{"--device-int128"}})
 		if assert.Error(t, err, source) {
 			assert.Regexp(t, want, err.Error())
 		}
@@ -158,7 +158,7 @@ func TestGenNamesKernels(t *testing.T) {
 		__global__ void over(float) {}
 		template <class... T> __global__ void pack(T... all) {}
 		__device__ int variable;`})
-	o := Options{Source: "gpu/k.cu", Kernels: []string{"A=a::k", "OverInt=(void (*)(int))over", "pack<int, char *>"}}
+	o := Options{Sources: []string{"gpu/k.cu"}, Kernels: []string{"A=a::k", "OverInt=(void (*)(int))over", "pack<int, char *>"}}
 	code := generate(t, o)
 	for _, want := range []string{
 		") A(s *core.Stream, cfg core.LaunchConfig, p P, e E)", ") K(s *core.Stream, cfg core.LaunchConfig, p P_, f Float2)", "X_ float32", "EOne E = 1",
@@ -173,44 +173,25 @@ func TestGenNamesKernels(t *testing.T) {
 	require.ErrorContains(t, refusal(o), "absent")
 }
 
-func TestGenSharesTypesWithinAPackage(t *testing.T) {
-	const shared = "enum E { A }; struct P { E e; };"
-	inProject(t, map[string]string{
-		"gpu/a.cu": shared + "__global__ void k(P p) {}", "gpu/b.cu": shared + "__global__ void k(P p) {}",
-		"gpu/c.cu": "struct P { float f; }; __global__ void k(P p) {}",
-	})
-	first := generate(t, Options{Source: "gpu/a.cu"})
-	write(t, map[string]string{"gpu/a_cu.go": first})
-	second := generate(t, Options{Source: "gpu/b.cu"})
-	assert.Contains(t, first, "type P struct")
-	assert.NotContains(t, second, "type P struct")
-	write(t, map[string]string{"gpu/b_cu.go": second})
-	assert.Equal(t, first, generate(t, Options{Source: "gpu/a.cu"}))
-
-	require.ErrorContains(t, refusal(Options{Source: "gpu/c.cu"}), "gpu/a_cu.go declares P differently")
-	assert.Contains(t, generate(t, Options{Source: "gpu/c.cu", Prefix: "C"}), "type CP struct")
-	require.ErrorContains(t, refusal(Options{Source: "gpu/b.cu", Name: "A"}), "declares LoadA already")
-}
-
 func TestGenForSeveralArchitectures(t *testing.T) {
 	inProject(t, map[string]string{
 		"gpu/k.cu":      "struct P { char bytes[__CUDA_ARCH__]; }; __global__ void k(P p) {}",
 		"gpu/hopper.cu": `__global__ void k() { asm("wgmma.fence.sync.aligned;"); }`,
 	})
-	require.ErrorContains(t, refusal(Options{Source: "gpu/k.cu", Archs: []string{"sm_80", "sm_90"}}), "for sm_90 than for compute_80")
-	require.ErrorContains(t, refusal(Options{Source: "gpu/hopper.cu", Archs: []string{"sm_90a"}}), "--arch compute_NN")
-	assert.Contains(t, generate(t, Options{Source: "gpu/hopper.cu", Archs: []string{"sm_90a", "compute_90a"}}), `{Arch: "sm_90a", Code: "\x7fELF`)
+	require.ErrorContains(t, refusal(Options{Sources: []string{"gpu/k.cu"}, Archs: []string{"sm_80", "sm_90"}}), "for sm_90 than for compute_80")
+	require.ErrorContains(t, refusal(Options{Sources: []string{"gpu/hopper.cu"}, Archs: []string{"sm_90a"}}), "--arch compute_NN")
+	assert.Contains(t, generate(t, Options{Sources: []string{"gpu/hopper.cu"}, Archs: []string{"sm_90a", "compute_90a"}}), `{Arch: "sm_90a", Code: "\x7fELF`)
 }
 
 func TestGenKeepsOddFileNamesInComments(t *testing.T) {
 	const name = "gpu/_a\nfunc B() {}`.linux.cu"
 	inProject(t, map[string]string{name: "__global__ void k() { int unused; }"})
-	code, warnings, err := Generate(Options{Source: name, Name: "Odd"})
+	code, warnings, err := Generate(Options{Sources: []string{name}, Name: "Odd"})
 	require.NoError(t, err)
 	assert.Contains(t, warnings, "unused")
 	file, err := parser.ParseFile(token.NewFileSet(), "", code, parser.ParseComments|parser.SkipObjectResolution)
 	require.NoError(t, err)
 	assert.True(t, ast.IsGenerated(file))
 	assert.NotContains(t, declarations(file), "B")
-	assert.Equal(t, "gpu/a_linux_cu.go", Options{Source: "gpu/_a.linux.cu"}.OutputPath())
+	assert.Equal(t, "gpu/a_linux_cu.go", Options{Sources: []string{"gpu/_a.linux.cu"}}.OutputPath())
 }

@@ -9,14 +9,14 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/ianlancetaylor/demangle"
-
+	"github.com/cugo/cugo/internal/compiler/mangled"
 	"github.com/cugo/cugo/internal/gpu"
 )
 
 // kernel is a method of the output. Its fields are read by the template.
 type kernel struct {
 	Name      string
+	Declared  string // its name in C++
 	Symbol    string
 	Signature string // in C++
 	Params    []param
@@ -60,10 +60,7 @@ func (t *translator) translateKernels(nodes []*node, chosen map[string]string) (
 	return kernels, nil
 }
 
-func qualifiedName(kernel *node) string {
-	name := demangle.Filter(kernel.text(attrLinkageName), demangle.NoParams)
-	return strings.ReplaceAll(name, "(anonymous namespace)::", "")
-}
+func qualifiedName(kernel *node) string { return mangled.Name(kernel.text(attrLinkageName)) }
 
 // expression is C++ that tells a kernel from another, which may be its overload.
 func expression(kernel, other *node) string {
@@ -78,7 +75,7 @@ func expression(kernel, other *node) string {
 }
 
 func (t *translator) translateKernel(n *node, name string) (kernel, error) {
-	k, locals := kernel{Name: name, Symbol: n.text(attrLinkageName)}, scope{"_": true}
+	k, locals := kernel{Name: name, Declared: qualifiedName(n), Symbol: n.text(attrLinkageName)}, scope{"_": true}
 	var declared []string
 	for i, formal := range n.childrenOf(dwarf.TagFormalParameter) {
 		own := cmp.Or(formal.name(), fmt.Sprint("arg", i+1))

@@ -2,6 +2,7 @@ package kernelgen
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"go/token"
 	"path/filepath"
@@ -9,10 +10,10 @@ import (
 	"strings"
 )
 
-// Options are the command line of "cugo gen". All but Source may be empty.
+// Options are the command line of "cugo gen". All but Sources may be empty.
 type Options struct {
-	Source  string // the path of the .cu file
-	Output  string // the path of the Go file
+	Sources []string // the paths of the .cu files
+	Output  string   // the path of the Go file, which several sources need
 	Package string
 	Name    string // what follows "Load" in the name of the function that loads the kernels
 	Prefix  string // for the names of structs and enums
@@ -24,16 +25,21 @@ type Options struct {
 	Flags       []string // for NVRTC
 }
 
-// stem is the source's name without its folder and extension.
-func (o Options) stem() string {
-	return strings.TrimSuffix(filepath.Base(o.Source), filepath.Ext(o.Source))
+// stem is a source's name without its folder and extension.
+func stem(source string) string {
+	return strings.TrimSuffix(filepath.Base(source), filepath.Ext(source))
+}
+
+// moduleName is what follows "Load" for a source. In a file's name a hyphen or a star only parts words.
+func (o Options) moduleName(source string) string {
+	return cmp.Or(o.Name, goName(strings.NewReplacer("-", " ", "*", " ").Replace(stem(source))))
 }
 
 // OutputPath is where the Go file goes. Go would ignore a name that starts with a dot or an underscore, and
 // would read a platform from what comes before a dot.
 func (o Options) OutputPath() string {
-	name := strings.ReplaceAll(strings.TrimLeft(o.stem()+"_cu", "._"), ".", "_")
-	return cmp.Or(o.Output, filepath.Join(filepath.Dir(o.Source), name+".go"))
+	name := strings.ReplaceAll(strings.TrimLeft(stem(o.Sources[0])+"_cu", "._"), ".", "_")
+	return cmp.Or(o.Output, filepath.Join(filepath.Dir(o.Sources[0]), name+".go"))
 }
 
 var (
@@ -52,6 +58,9 @@ func splitKernel(kernel string) (name, expression string) {
 
 // Validate finds the mistakes that need neither the source nor a compiler.
 func (o Options) Validate() error {
+	if err := o.validateSources(); err != nil {
+		return err
+	}
 	exported := map[string]string{"--name " + o.Name: o.Name, "--prefix " + o.Prefix: o.Prefix}
 	for _, kernel := range o.Kernels {
 		name, expression := splitKernel(kernel)
@@ -71,7 +80,7 @@ func (o Options) Validate() error {
 		return fmt.Errorf("the output %q does not end in .go", o.Output)
 	}
 	for _, arch := range o.Archs {
-		if !archName.MatchString(arch) {
+		if !archName.MatchString(fullArch(arch)) {
 			return fmt.Errorf("--arch %q is not an architecture such as sm_90 for a cubin, or compute_80 for PTX", arch)
 		}
 	}
@@ -81,6 +90,27 @@ func (o Options) Validate() error {
 		}
 		if separateFlags.MatchString(flag) {
 			return fmt.Errorf("--flag %s makes code that needs linking, which a program cannot load", flag)
+		}
+	}
+	return nil
+}
+
+func (o Options) validateSources() error {
+	switch several := len(o.Sources) > 1; {
+	case len(o.Sources) == 0:
+		return errors.New("FILE.cu is missing")
+	case several && o.Output == "":
+		return errors.New("several sources make one Go file; name it with -o, as in -o kernels_cu.go")
+	case several && o.Name != "":
+		return errors.New("--name is for one source; each of several is named after its file")
+	}
+	owners := map[string]string{}
+	for _, source := range o.Sources {
+		for _, name := range ownNames(o.moduleName(source)) {
+			if other, taken := owners[name]; taken {
+				return fmt.Errorf("%s and %s would both declare %s; list each file once, or rename one", other, source, name)
+			}
+			owners[name] = source
 		}
 	}
 	return nil

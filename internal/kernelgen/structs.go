@@ -17,7 +17,7 @@ type layout struct {
 }
 
 func (t *translator) structure(n *node, place string) (form, error) {
-	l := &layout{form: form{code: t.typeName(n, place), goAlign: 1, gpuAlign: 1}, place: cmp.Or(ownName(n), place), names: scope{}}
+	l := &layout{form: form{goAlign: 1, gpuAlign: 1}, place: cmp.Or(ownName(n), place), names: scope{}}
 	if err := t.addMembers(l, n, 0); err != nil {
 		return form{}, err
 	}
@@ -28,8 +28,9 @@ func (t *translator) structure(n *node, place string) (form, error) {
 	for n.size()%l.gpuAlign != 0 { // it is packed
 		l.gpuAlign /= 2
 	}
-	t.declarations = append(t.declarations, declaration{l.code, fmt.Sprintf("// %s is the struct %s, of %d bytes.\ntype %[1]s struct {\n%[4]s}\n",
-		l.code, oneLine(cmp.Or(ownName(n), "of "+place)), l.size, &l.fields)})
+	l.code = t.declare(n, place, "struct "+l.fields.String(), func(name, title string) string {
+		return fmt.Sprintf("// %s is the struct %s, of %d bytes.\ntype %[1]s struct {\n%[4]s}\n", name, title, l.size, &l.fields)
+	})
 	return l.form, nil
 }
 

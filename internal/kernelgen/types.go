@@ -1,7 +1,6 @@
 package kernelgen
 
 import (
-	"cmp"
 	"debug/dwarf"
 	"errors"
 	"fmt"
@@ -77,12 +76,11 @@ func allMembersAre(n *node, element form) bool {
 
 func isStruct(n *node) bool { return n.Tag == dwarf.TagStructType || n.Tag == dwarf.TagClassType }
 
-// declaration is a Go type that the output declares, with the constants of an enum.
-type declaration struct{ name, code string }
-
 // translator gives C++ types their Go forms, and collects the declarations that those need.
 type translator struct {
 	prefix       string
+	module       string   // the Go name of the source that is being translated
+	contested    []string // the names that different types of different sources want
 	names        scope
 	forms        map[*node]form
 	declarations []declaration
@@ -174,30 +172,33 @@ func (t *translator) array(n *node, place string) (form, error) {
 	return f, err
 }
 
-// typeName claims the Go name of a struct or an enum.
-func (t *translator) typeName(n *node, place string) string {
-	return t.names.claim(t.prefix + goName(cmp.Or(ownName(n), place)))
-}
-
 // enum is signed unless a value needs the top bit, since DWARF does not give the type under it.
 func (t *translator) enum(n *node, place string) form {
-	name, kind, bits := t.typeName(n, place), "int", 8*n.size()
-	var constants strings.Builder
+	var (
+		kind, bits = "int", 8 * n.size()
+		suffixes   []string
+		values     []int64
+	)
 	for _, enumerator := range n.childrenOf(dwarf.TagEnumerator) {
-		value, constant := enumerator.number(dwarf.AttrConstValue), goName(ownName(enumerator))
+		value, suffix := enumerator.number(dwarf.AttrConstValue), goName(ownName(enumerator))
 		if bits < 64 && value >= 1<<(bits-1) {
 			kind = "uint"
 		}
 		// MODE_ADD of Mode is ModeAdd.
-		if rest, ok := strings.CutPrefix(constant, strings.TrimPrefix(name, t.prefix)); ok && rest != "" && rest == goName(rest) {
-			constant = rest
+		if rest, ok := strings.CutPrefix(suffix, wantedName(n, place)); ok && rest != "" && rest == goName(rest) {
+			suffix = rest
 		}
-		fmt.Fprintf(&constants, "%s %s = %d\n", t.names.claim(name+constant), name, value)
+		suffixes, values = append(suffixes, suffix), append(values, value)
 	}
-	code := fmt.Sprintf("// %s is the enum %s.\ntype %[1]s %[3]s%d\n", name, oneLine(cmp.Or(ownName(n), "of "+place)), kind, bits)
-	if constants.Len() > 0 {
-		code += fmt.Sprintf("\n// The values of %s.\nconst (\n%s)\n", name, &constants)
-	}
-	t.declarations = append(t.declarations, declaration{name, code})
-	return scalar(name, n.size())
+	return scalar(t.declare(n, place, fmt.Sprint(kind, bits, suffixes, values), func(name, title string) string {
+		var constants strings.Builder
+		for i, suffix := range suffixes {
+			fmt.Fprintf(&constants, "%s %s = %d\n", t.names.claim(name+suffix), name, values[i])
+		}
+		code := fmt.Sprintf("// %s is the enum %s.\ntype %[1]s %[3]s%d\n", name, title, kind, bits)
+		if constants.Len() > 0 {
+			code += fmt.Sprintf("\n// The values of %s.\nconst (\n%s)\n", name, &constants)
+		}
+		return code
+	}), n.size())
 }

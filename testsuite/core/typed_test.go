@@ -165,9 +165,18 @@ func TestArrays(t *testing.T) {
 
 func TestDeclaredKernelChecksTheDeclaration(t *testing.T) {
 	module := h.Own(h.New(t).Dev.LoadModule(kernels.PTX))(t)
-	refused(t, h.Err(module.DeclaredKernel("bump")), core.ErrInvalid, "has 1 parameters")
-	refused(t, h.Err(module.DeclaredKernel("bump", core.Param{Size: 8})), core.ErrInvalid, "has 4 bytes")
-	refused(t, h.Err(module.DeclaredKernel("shape", core.Param{Size: 8, Align: 12})), core.ErrInvalid, "power of two")
+	refused(t, h.Err(module.DeclaredKernel("ops::bump", "bump")), core.ErrInvalid, "ops::bump has 1 parameters")
+	refused(t, h.Err(module.DeclaredKernel("ops::bump", "bump", core.Param{Size: 8})), core.ErrInvalid, "has 4 bytes")
+	refused(t, h.Err(module.DeclaredKernel("shape", "shape", core.Param{Size: 8, Align: 12})), core.ErrInvalid, "power of two")
+	refused(t, h.Err(module.DeclaredKernel("bump", "_Z4bumpj")), core.ErrInvalid, `no symbol "_Z4bumpj", for kernel bump`)
+	refused(t, h.Err(module.DeclaredKernel("", "bump")), core.ErrInvalid, "not a kernel's name")
+}
+
+func TestAGeneratedKernelHasTheNameOfItsSource(t *testing.T) {
+	e := h.New(t)
+	fill := h.Own(typed.LoadForms(e.Dev))(t).Kernels.FillShorts
+	assert.Equal(t, "fill<short, 3>", fill.Name())
+	refused(t, fill.Launch(e.S, one), core.ErrInvalid, "launch fill<short, 3>:")
 }
 
 func TestTypedModuleUsesItsCubinWhereItFits(t *testing.T) {

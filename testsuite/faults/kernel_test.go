@@ -86,7 +86,7 @@ var kernelScenarios = scenarios{
 	},
 	"core.Module.DeclaredKernel": func(r *rig) operation {
 		m := r.module()
-		return func() error { return h.Err(m.DeclaredKernel("idle", core.Param{Size: 8})) }
+		return func() error { return h.Err(m.DeclaredKernel("idle", "idle", core.Param{Size: 8})) }
 	},
 	"core.Device.LoadModuleFile": func(r *rig) operation {
 		path := filepath.Join(r.t.TempDir(), "small.ptx")

@@ -26,7 +26,7 @@ func LoadIncrement(dev *core.Device) (*IncrementModule, error) {
 		return nil, err
 	}
 	m := &IncrementModule{Module: module}
-	if m.Kernels.AddWords, err = module.DeclaredKernel("_Z9add_wordsPjyj",
+	if m.Kernels.AddWords, err = module.DeclaredKernel("add_words", "_Z9add_wordsPjyj",
 		core.Param{Name: "words", Size: 8, Align: 4, Written: true},
 		core.Param{Name: "n", Size: 8},
 		core.Param{Name: "value", Size: 4},
@@ -61,10 +61,12 @@ var imagesIncrement = []core.Image{
 	.reg .pred 	%p<2>;
 	.reg .b32 	%r<5>;
 	.reg .b64 	%rd<7>;
+	.loc	1 2 0
 
 	ld.param.u64 	%rd2, [_Z9add_wordsPjyj_param_0];
 	ld.param.u64 	%rd3, [_Z9add_wordsPjyj_param_1];
 	ld.param.u32 	%r1, [_Z9add_wordsPjyj_param_2];
+	.loc	1 3 2
 	mov.u32 	%r2, %tid.x;
 	cvt.u64.u32 	%rd1, %r2;
 	setp.ge.u64 	%p1, %rd1, %rd3;
@@ -78,8 +80,11 @@ var imagesIncrement = []core.Image{
 	st.global.u32 	[%rd6], %r4;
 
 $L__BB0_2:
+	.loc	1 4 1
 	ret;
 
 }
+
+	.file	1 "increment.cu"
 `},
 }

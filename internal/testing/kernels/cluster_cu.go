@@ -26,7 +26,7 @@ func LoadCluster(dev *core.Device) (*ClusterModule, error) {
 		return nil, err
 	}
 	m := &ClusterModule{Module: module}
-	if m.Kernels.ClusterRank, err = module.DeclaredKernel("cluster_rank",
+	if m.Kernels.ClusterRank, err = module.DeclaredKernel("cluster_rank", "cluster_rank",
 		core.Param{Name: "ranks", Size: 8, Align: 4, Written: true},
 	); err != nil {
 		return nil, errors.Join(err, module.Close())
@@ -56,18 +56,24 @@ var imagesCluster = []core.Image{
 {
 	.reg .b32 	%r<3>;
 	.reg .b64 	%rd<5>;
+	.loc	1 3 0
 
 	ld.param.u64 	%rd1, [cluster_rank_param_0];
+	.loc	1 5 2
 	cvta.to.global.u64 	%rd2, %rd1;
 	// begin inline asm
 	mov.u32 %r1, %cluster_ctarank;
 	// end inline asm
+	.loc	1 6 2
 	mov.u32 	%r2, %ctaid.x;
 	mul.wide.u32 	%rd3, %r2, 4;
 	add.s64 	%rd4, %rd2, %rd3;
 	st.global.u32 	[%rd4], %r1;
+	.loc	1 7 1
 	ret;
 
 }
+
+	.file	1 "cluster.cu"
 `},
 }

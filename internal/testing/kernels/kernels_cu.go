@@ -49,26 +49,26 @@ func LoadKernels(dev *core.Device) (*KernelsModule, error) {
 		return nil, err
 	}
 	m := &KernelsModule{Module: module}
-	if m.Kernels.AddBytes, err = module.DeclaredKernel("add_bytes",
+	if m.Kernels.AddBytes, err = module.DeclaredKernel("add_bytes", "add_bytes",
 		core.Param{Name: "bytes", Size: 8, Align: 1, Written: true},
 		core.Param{Name: "n", Size: 8},
 		core.Param{Name: "value", Size: 1},
 	); err != nil {
 		return nil, errors.Join(err, module.Close())
 	}
-	if m.Kernels.AddWords, err = module.DeclaredKernel("add_words",
+	if m.Kernels.AddWords, err = module.DeclaredKernel("add_words", "add_words",
 		core.Param{Name: "words", Size: 8, Align: 4, Written: true},
 		core.Param{Name: "n", Size: 8},
 		core.Param{Name: "value", Size: 4},
 	); err != nil {
 		return nil, errors.Join(err, module.Close())
 	}
-	if m.Kernels.Bump, err = module.DeclaredKernel("bump",
+	if m.Kernels.Bump, err = module.DeclaredKernel("bump", "bump",
 		core.Param{Name: "value", Size: 4},
 	); err != nil {
 		return nil, errors.Join(err, module.Close())
 	}
-	if m.Kernels.CountMismatches, err = module.DeclaredKernel("count_mismatches",
+	if m.Kernels.CountMismatches, err = module.DeclaredKernel("count_mismatches", "count_mismatches",
 		core.Param{Name: "words", Size: 8, Align: 4},
 		core.Param{Name: "n", Size: 8},
 		core.Param{Name: "seed", Size: 4},
@@ -77,49 +77,49 @@ func LoadKernels(dev *core.Device) (*KernelsModule, error) {
 	); err != nil {
 		return nil, errors.Join(err, module.Close())
 	}
-	if m.Kernels.Empty, err = module.DeclaredKernel("empty"); err != nil {
+	if m.Kernels.Empty, err = module.DeclaredKernel("empty", "empty"); err != nil {
 		return nil, errors.Join(err, module.Close())
 	}
-	if m.Kernels.Fault, err = module.DeclaredKernel("fault"); err != nil {
+	if m.Kernels.Fault, err = module.DeclaredKernel("fault", "fault"); err != nil {
 		return nil, errors.Join(err, module.Close())
 	}
-	if m.Kernels.FillPattern, err = module.DeclaredKernel("fill_pattern",
+	if m.Kernels.FillPattern, err = module.DeclaredKernel("fill_pattern", "fill_pattern",
 		core.Param{Name: "words", Size: 8, Align: 4, Written: true},
 		core.Param{Name: "n", Size: 8},
 		core.Param{Name: "seed", Size: 4},
 	); err != nil {
 		return nil, errors.Join(err, module.Close())
 	}
-	if m.Kernels.Meet, err = module.DeclaredKernel("meet",
+	if m.Kernels.Meet, err = module.DeclaredKernel("meet", "meet",
 		core.Param{Name: "arrived", Size: 8, Align: 4, Written: true},
 		core.Param{Name: "seen", Size: 8, Align: 4, Written: true},
 	); err != nil {
 		return nil, errors.Join(err, module.Close())
 	}
-	if m.Kernels.Reverse, err = module.DeclaredKernel("reverse",
+	if m.Kernels.Reverse, err = module.DeclaredKernel("reverse", "reverse",
 		core.Param{Name: "words", Size: 8, Align: 4, Written: true},
 		core.Param{Name: "n", Size: 4},
 	); err != nil {
 		return nil, errors.Join(err, module.Close())
 	}
-	if m.Kernels.Scale, err = module.DeclaredKernel("scale",
+	if m.Kernels.Scale, err = module.DeclaredKernel("scale", "scale",
 		core.Param{Name: "values", Size: 8, Align: 4, Written: true},
 		core.Param{Name: "n", Size: 4},
 		core.Param{Name: "factor", Size: 4},
 	); err != nil {
 		return nil, errors.Join(err, module.Close())
 	}
-	if m.Kernels.Shape, err = module.DeclaredKernel("shape",
+	if m.Kernels.Shape, err = module.DeclaredKernel("shape", "shape",
 		core.Param{Name: "out", Size: 8, Align: 4, Written: true},
 	); err != nil {
 		return nil, errors.Join(err, module.Close())
 	}
-	if m.Kernels.Spin, err = module.DeclaredKernel("spin",
+	if m.Kernels.Spin, err = module.DeclaredKernel("spin", "spin",
 		core.Param{Name: "nanoseconds", Size: 8},
 	); err != nil {
 		return nil, errors.Join(err, module.Close())
 	}
-	if m.Kernels.Unpack, err = module.DeclaredKernel("unpack",
+	if m.Kernels.Unpack, err = module.DeclaredKernel("unpack", "unpack",
 		core.Param{Name: "before", Size: 2},
 		core.Param{Name: "m", Size: 32},
 		core.Param{Name: "after", Size: 4},
@@ -210,6 +210,9 @@ var imagesKernels = []core.Image{
 .visible .entry empty()
 {
 
+	.loc	1 14 0
+
+	.loc	1 14 8
 	ret;
 
 }
@@ -223,10 +226,12 @@ var imagesKernels = []core.Image{
 	.reg .pred 	%p<3>;
 	.reg .b32 	%r<11>;
 	.reg .b64 	%rd<15>;
+	.loc	1 16 0
 
 	ld.param.u64 	%rd7, [fill_pattern_param_0];
 	ld.param.u64 	%rd8, [fill_pattern_param_1];
 	ld.param.u32 	%r2, [fill_pattern_param_2];
+	.loc	1 17 2
 	mov.u32 	%r3, %ctaid.x;
 	mov.u32 	%r4, %ntid.x;
 	cvt.u64.u32 	%rd1, %r4;
@@ -237,17 +242,23 @@ var imagesKernels = []core.Image{
 	setp.ge.u64 	%p1, %rd14, %rd8;
 	@%p1 bra 	$L__BB1_3;
 
+	.loc	1 0 2
 	mad.lo.s32 	%r1, %r2, -2048144789, 1;
+	.loc	1 17 2
 	mov.u32 	%r6, %nctaid.x;
 	cvt.u64.u32 	%rd11, %r6;
 	mul.lo.s64 	%rd3, %rd11, %rd1;
 	cvta.to.global.u64 	%rd4, %rd7;
 
 $L__BB1_2:
+	.loc	1 17 2
+	.loc	1 10 2, function_name $L__info_string0, inlined_at 1 17 2
 	cvt.u32.u64 	%r7, %rd14;
 	mad.lo.s32 	%r8, %r7, -1640531535, %r1;
+	.loc	1 11 2, function_name $L__info_string0, inlined_at 1 17 2
 	shr.u32 	%r9, %r8, 15;
 	xor.b32  	%r10, %r9, %r8;
+	.loc	1 17 2
 	shl.b64 	%rd12, %rd14, 2;
 	add.s64 	%rd13, %rd4, %rd12;
 	st.global.u32 	[%rd13], %r10;
@@ -256,6 +267,7 @@ $L__BB1_2:
 	@%p2 bra 	$L__BB1_2;
 
 $L__BB1_3:
+	.loc	1 18 1
 	ret;
 
 }
@@ -269,10 +281,12 @@ $L__BB1_3:
 	.reg .pred 	%p<3>;
 	.reg .b32 	%r<8>;
 	.reg .b64 	%rd<15>;
+	.loc	1 20 0
 
 	ld.param.u64 	%rd7, [add_words_param_0];
 	ld.param.u64 	%rd8, [add_words_param_1];
 	ld.param.u32 	%r1, [add_words_param_2];
+	.loc	1 21 2
 	mov.u32 	%r2, %ctaid.x;
 	mov.u32 	%r3, %ntid.x;
 	cvt.u64.u32 	%rd1, %r3;
@@ -299,6 +313,7 @@ $L__BB2_2:
 	@%p2 bra 	$L__BB2_2;
 
 $L__BB2_3:
+	.loc	1 22 1
 	ret;
 
 }
@@ -313,10 +328,12 @@ $L__BB2_3:
 	.reg .b16 	%rs<4>;
 	.reg .b32 	%r<5>;
 	.reg .b64 	%rd<14>;
+	.loc	1 24 0
 
 	ld.param.u8 	%rs1, [add_bytes_param_2];
 	ld.param.u64 	%rd7, [add_bytes_param_0];
 	ld.param.u64 	%rd8, [add_bytes_param_1];
+	.loc	1 25 2
 	mov.u32 	%r1, %ctaid.x;
 	mov.u32 	%r2, %ntid.x;
 	cvt.u64.u32 	%rd1, %r2;
@@ -342,6 +359,7 @@ $L__BB3_2:
 	@%p2 bra 	$L__BB3_2;
 
 $L__BB3_3:
+	.loc	1 26 1
 	ret;
 
 }
@@ -357,12 +375,14 @@ $L__BB3_3:
 	.reg .pred 	%p<5>;
 	.reg .b32 	%r<14>;
 	.reg .b64 	%rd<26>;
+	.loc	1 28 0
 
 	ld.param.u64 	%rd10, [count_mismatches_param_0];
 	ld.param.u64 	%rd11, [count_mismatches_param_1];
 	ld.param.u32 	%r2, [count_mismatches_param_2];
 	ld.param.u32 	%r3, [count_mismatches_param_3];
 	ld.param.u64 	%rd12, [count_mismatches_param_4];
+	.loc	1 30 2
 	mov.u32 	%r4, %ctaid.x;
 	mov.u32 	%r5, %ntid.x;
 	cvt.u64.u32 	%rd1, %r5;
@@ -374,7 +394,9 @@ $L__BB3_3:
 	mov.u64 	%rd25, 0;
 	@%p1 bra 	$L__BB4_3;
 
+	.loc	1 0 2
 	mad.lo.s32 	%r1, %r2, -2048144789, 1;
+	.loc	1 30 2
 	mov.u32 	%r7, %nctaid.x;
 	cvt.u64.u32 	%rd17, %r7;
 	mul.lo.s64 	%rd3, %rd17, %rd1;
@@ -382,10 +404,14 @@ $L__BB3_3:
 	mov.u64 	%rd25, 0;
 
 $L__BB4_2:
+	.loc	1 30 2
+	.loc	1 10 2, function_name $L__info_string0, inlined_at 1 30 2
 	cvt.u32.u64 	%r8, %rd23;
 	mad.lo.s32 	%r9, %r8, -1640531535, %r1;
+	.loc	1 11 2, function_name $L__info_string0, inlined_at 1 30 2
 	shr.u32 	%r10, %r9, 15;
 	xor.b32  	%r11, %r10, %r9;
+	.loc	1 30 2
 	add.s32 	%r12, %r11, %r3;
 	shl.b64 	%rd18, %rd23, 2;
 	add.s64 	%rd19, %rd4, %rd18;
@@ -398,13 +424,17 @@ $L__BB4_2:
 	@%p3 bra 	$L__BB4_2;
 
 $L__BB4_3:
+	.loc	1 31 2
 	setp.eq.s64 	%p4, %rd25, 0;
 	@%p4 bra 	$L__BB4_5;
 
+	.loc	1 30 2
 	cvta.to.global.u64 	%rd21, %rd12;
+	.loc	1 31 2
 	red.global.add.u64 	[%rd21], %rd25;
 
 $L__BB4_5:
+	.loc	1 32 1
 	ret;
 
 }
@@ -419,10 +449,12 @@ $L__BB4_5:
 	.reg .f32 	%f<4>;
 	.reg .b32 	%r<5>;
 	.reg .b64 	%rd<15>;
+	.loc	1 34 0
 
 	ld.param.u64 	%rd8, [scale_param_0];
 	ld.param.s32 	%rd3, [scale_param_1];
 	ld.param.f32 	%f1, [scale_param_2];
+	.loc	1 35 2
 	mov.u32 	%r1, %ctaid.x;
 	mov.u32 	%r2, %ntid.x;
 	cvt.u64.u32 	%rd1, %r2;
@@ -449,6 +481,7 @@ $L__BB5_2:
 	@%p2 bra 	$L__BB5_2;
 
 $L__BB5_3:
+	.loc	1 36 1
 	ret;
 
 }
@@ -456,6 +489,9 @@ $L__BB5_3:
 .visible .entry fault()
 {
 
+	.loc	1 38 0
+
+	.loc	1 38 8
 	// begin inline asm
 	trap;
 	// end inline asm
@@ -469,20 +505,25 @@ $L__BB5_3:
 {
 	.reg .pred 	%p<2>;
 	.reg .b64 	%rd<6>;
+	.loc	1 40 0
 
 	ld.param.u64 	%rd2, [spin_param_0];
+	.loc	1 42 2
 	// begin inline asm
 	mov.u64 %rd3, %globaltimer;
 	// end inline asm
 
 $L__BB7_1:
+	.loc	1 43 2
 	// begin inline asm
 	mov.u64 %rd4, %globaltimer;
 	// end inline asm
+	.loc	1 44 9
 	sub.s64 	%rd5, %rd4, %rd3;
 	setp.lt.u64 	%p1, %rd5, %rd2;
 	@%p1 bra 	$L__BB7_1;
 
+	.loc	1 45 1
 	ret;
 
 }
@@ -497,6 +538,7 @@ $L__BB7_1:
 	.reg .f32 	%f<2>;
 	.reg .f64 	%fd<8>;
 	.reg .b64 	%rd<3>;
+	.loc	1 54 0
 
 	ld.param.u16 	%rs1, [unpack_param_0];
 	ld.param.v2.u16 	{%rs2, %rs3}, [unpack_param_1+16];
@@ -505,20 +547,26 @@ $L__BB7_1:
 	ld.param.f64 	%fd1, [unpack_param_1+8];
 	ld.param.u8 	%rs7, [unpack_param_1];
 	ld.param.u64 	%rd1, [unpack_param_1+24];
+	.loc	1 55 2
 	cvta.to.global.u64 	%rd2, %rd1;
 	cvt.rn.f64.s16 	%fd2, %rs1;
 	st.global.f64 	[%rd2], %fd2;
+	.loc	1 56 2
 	cvt.rn.f64.u16 	%fd3, %rs7;
 	st.global.f64 	[%rd2+8], %fd3;
+	.loc	1 57 2
 	st.global.f64 	[%rd2+16], %fd1;
+	.loc	1 58 2
 	cvt.rn.f64.s16 	%fd4, %rs2;
 	st.global.f64 	[%rd2+24], %fd4;
 	cvt.rn.f64.s16 	%fd5, %rs3;
 	st.global.f64 	[%rd2+32], %fd5;
 	cvt.rn.f64.s16 	%fd6, %rs6;
 	st.global.f64 	[%rd2+40], %fd6;
+	.loc	1 59 2
 	cvt.f64.f32 	%fd7, %f1;
 	st.global.f64 	[%rd2+48], %fd7;
+	.loc	1 60 1
 	ret;
 
 }
@@ -529,8 +577,10 @@ $L__BB7_1:
 {
 	.reg .b32 	%r<7>;
 	.reg .b64 	%rd<3>;
+	.loc	1 62 0
 
 	ld.param.u64 	%rd1, [shape_param_0];
+	.loc	1 63 2
 	cvta.to.global.u64 	%rd2, %rd1;
 	mov.u32 	%r1, %nctaid.x;
 	st.global.u32 	[%rd2], %r1;
@@ -538,12 +588,14 @@ $L__BB7_1:
 	st.global.u32 	[%rd2+4], %r2;
 	mov.u32 	%r3, %nctaid.z;
 	st.global.u32 	[%rd2+8], %r3;
+	.loc	1 64 2
 	mov.u32 	%r4, %ntid.x;
 	st.global.u32 	[%rd2+12], %r4;
 	mov.u32 	%r5, %ntid.y;
 	st.global.u32 	[%rd2+16], %r5;
 	mov.u32 	%r6, %ntid.z;
 	st.global.u32 	[%rd2+20], %r6;
+	.loc	1 65 1
 	ret;
 
 }
@@ -556,9 +608,11 @@ $L__BB7_1:
 	.reg .pred 	%p<5>;
 	.reg .b32 	%r<10>;
 	.reg .b64 	%rd<29>;
+	.loc	1 67 0
 
 	ld.param.u64 	%rd12, [reverse_param_0];
 	ld.param.u32 	%r1, [reverse_param_1];
+	.loc	1 69 2
 	cvta.to.global.u64 	%rd1, %rd12;
 	mov.u32 	%r2, %ctaid.x;
 	mov.u32 	%r3, %ntid.x;
@@ -588,11 +642,15 @@ $L__BB10_2:
 	@%p2 bra 	$L__BB10_2;
 
 $L__BB10_3:
+	.loc	1 70 2
 	bar.sync 	0;
+	.loc	1 71 2
 	@%p1 bra 	$L__BB10_6;
 
+	.loc	1 0 2
 	add.s32 	%r7, %r1, -1;
 	cvt.u64.u32 	%rd8, %r7;
+	.loc	1 71 2
 	mov.u32 	%r8, %nctaid.x;
 	cvt.u64.u32 	%rd20, %r8;
 	mul.lo.s64 	%rd9, %rd20, %rd2;
@@ -611,6 +669,7 @@ $L__BB10_5:
 	@%p4 bra 	$L__BB10_5;
 
 $L__BB10_6:
+	.loc	1 72 1
 	ret;
 
 }
@@ -623,29 +682,38 @@ $L__BB10_6:
 	.reg .pred 	%p<3>;
 	.reg .b32 	%r<6>;
 	.reg .b64 	%rd<7>;
+	.loc	1 74 0
 
 	ld.param.u64 	%rd4, [meet_param_0];
 	ld.param.u64 	%rd3, [meet_param_1];
+	.loc	1 75 2
 	cvta.to.global.u64 	%rd1, %rd4;
 	mov.u32 	%r3, %tid.x;
 	setp.ne.s32 	%p1, %r3, 0;
 	@%p1 bra 	$L__BB11_4;
 
+	.loc	1 76 2
 	red.global.add.u32 	[%rd1], 1;
+	.loc	1 79 9
 	mov.u32 	%r1, %nctaid.x;
+	.loc	1 75 2
 	cvta.to.global.u64 	%rd2, %rd3;
 
 $L__BB11_2:
+	.loc	1 78 2
 	atom.global.add.u32 	%r2, [%rd1], 0;
+	.loc	1 79 9
 	setp.lt.u32 	%p2, %r2, %r1;
 	@%p2 bra 	$L__BB11_2;
 
+	.loc	1 80 2
 	mov.u32 	%r5, %ctaid.x;
 	mul.wide.u32 	%rd5, %r5, 4;
 	add.s64 	%rd6, %rd2, %rd5;
 	st.global.u32 	[%rd6], %r2;
 
 $L__BB11_4:
+	.loc	1 81 1
 	ret;
 
 }
@@ -656,12 +724,21 @@ $L__BB11_4:
 {
 	.reg .b32 	%r<3>;
 	.reg .b64 	%rd<2>;
+	.loc	1 85 0
 
 	ld.param.u32 	%r1, [bump_param_0];
+	.loc	1 85 8
 	mov.u64 	%rd1, counter;
 	red.global.add.u32 	[%rd1], %r1;
 	ret;
 
 }
+	.file	1 "kernels.cu"
+	.section	.debug_str
+	{
+$L__info_string0:
+.b8 112,97,116,116,101,114,110,0
+
+	}
 `},
 }
