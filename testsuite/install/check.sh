@@ -36,8 +36,8 @@ readme_program() {
 		END { exit !found }' "$work/source/README.md"
 }
 
-# guide_part prints the section of the guide to typed kernels that has its steps.
-guide_part() { awk '/^## / { inside = /to a test$/ } inside' "$work/source/docs/typed-kernels.md"; }
+# guide_part prints the section of the guide to kernels that has its steps.
+guide_part() { awk '/^## / { inside = /to a test$/ } inside' "$work/source/docs/kernels.md"; }
 
 # follow_guide saves the guide's files and runs its commands, in its order.
 follow_guide() {
@@ -56,8 +56,11 @@ typed_kernel() {
 	for file in *.cu *.go; do
 		cmp "$file" "$work/source/examples/norm/$file" || fail "$route: the guide's $file is not that of examples/norm, which runs on a GPU"
 	done
-	export CUGO_LIBNVRTC=$work/absent.so
-	expect "$route: the generated file needs no NVRTC" 'ok*' "$go" test -count=1 .
+	CUGO_LIBNVRTC=$work/absent.so expect "$route: the generated file needs no NVRTC" 'ok*' "$go" test -count=1 .
+	# The results stay right, so only sim.Check can fail the test.
+	sed -i '2a out[blockIdx.x * width] = threadIdx.x; __syncthreads();' norm.cu
+	"$go" generate
+	expect "$route: a race fails the test, and is named by its line" '*FAIL*data race: kernel rms_norm:*norm.cu:3 *' refuses "$go" test .
 	sed -i 's/out, in, 2, 1e-6/out, in, float32(1e-6), int32(2)/' norm_test.go
 	expect "$route: swapped arguments do not compile" '*cannot use float32*' refuses "$go" test .
 }
