@@ -28,6 +28,7 @@ type argSpace struct {
 // A Shortcut therefore handles only the commonest case, in one function, and reports no mistake itself.
 type Shortcut struct {
 	dev      *Device
+	driver   bindings.Driver // for streams that cugo made
 	module   *Module
 	function bindings.Function
 	entries  int
@@ -45,7 +46,12 @@ type shortcutParam struct {
 
 // NewShortcut returns a Shortcut with no parameters.
 func NewShortcut(m *Module, function bindings.Function, entries int) *Shortcut {
-	return &Shortcut{dev: m.life.dev, module: m, function: function, entries: entries}
+	dev := m.life.dev
+	c := &Shortcut{dev: dev, driver: dev.inContext, module: m, function: function, entries: entries}
+	if dev.version >= 13000 { // known to take a launch's context from its stream
+		c.driver = dev.noContext
+	}
+	return c
 }
 
 // AddValue adds a parameter that takes arguments of arg's type, and reports whether there is room for it.
@@ -123,7 +129,11 @@ func (c *Shortcut) Launch(s *Stream, shape *[7]uint32, args []any) (handled bool
 	}
 	if usual && packed == len(args) && c.module.gate.Enter() {
 		if handled, _ = s.TryReserve(c.entries); handled { // the ordinary way meets a failure again
-			err = dev.inContext.LaunchKernel(c.function, shape[0], shape[1], shape[2], shape[3], shape[4], shape[5], shape[6],
+			driver := &c.driver
+			if s.foreign { // a default stream is that of the current context
+				driver = &dev.inContext
+			}
+			err = driver.LaunchKernel(c.function, shape[0], shape[1], shape[2], shape[3], shape[4], shape[5], shape[6],
 				s.handle, uintptr(unsafe.Pointer(&space.addresses)), 0)
 		}
 		if c.module.gate.Leave() {

@@ -132,7 +132,10 @@ func readNodes(data *dwarf.Data, dir string) ([]*node, error) {
 			break
 		}
 		if entry.Tag == 0 {
-			parents = parents[:max(len(parents)-1, 0)]
+			if len(parents) == 0 { // the reader gives such entries for ever when the section is cut short
+				return nil, errors.New("its entries end more often than they begin")
+			}
+			parents = parents[:len(parents)-1]
 			continue
 		}
 		n := &node{Entry: entry}

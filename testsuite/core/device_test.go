@@ -95,6 +95,20 @@ func TestAnotherContextStaysCurrent(t *testing.T) {
 	require.NoError(t, driver.StreamDestroy(theirs))
 }
 
+func TestALaunchNeedsNoCurrentContext(t *testing.T) {
+	e := h.New(t)
+	driver, b := h.Must(bindings.Load())(t), e.Alloc(newPool(e), h.KiB)
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	for _, s := range []*core.Stream{e.S, h.Own(e.Dev.WrapStream(0))(t)} {
+		for seed := range uint32(3) { // a kernel's first launch takes another way
+			require.NoError(t, driver.CtxSetCurrent(0))
+			e.Fill(s, b, seed)
+			e.Check(s, b, seed, 0)
+		}
+	}
+}
+
 func TestGoroutinesNeedNoLockedThread(t *testing.T) {
 	e := h.New(t)
 	kinds := []memory.Resource{newPool(e), h.Must(memory.Default(e.Dev))(t), memory.Plain(), newVirtual(t, e, memory.VirtualOptions{})}
