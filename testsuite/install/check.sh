@@ -7,6 +7,8 @@ cd "$(dirname "$0")/../.."
 go=${GO:-go}
 version=v0.1.0
 : "${CUGO_LIBNVRTC:?must name the NVRTC that made examples/norm}"
+: "${PYTHON:?must name a Python that has pip, setuptools, safetensors and what the wheel needs}"
+simulator=$PWD/dist/sim
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 export GOWORK=off GOFLAGS='-modcacherw -trimpath'
@@ -28,12 +30,12 @@ expect() {
 	echo "ok   $what"
 }
 
-# readme_program prints the README's first Go block that is a whole program.
-readme_program() {
+# first_program prints the whole program of the guide to getting started.
+first_program() {
 	awk '/^```go$/ { inside = 1; block = ""; next }
 		/^```$/ { if (inside && block ~ /(^|\n)package main\n/) { printf "%s", block; found = 1; exit } inside = 0 }
 		inside { block = block $0 "\n" }
-		END { exit !found }' "$work/source/README.md"
+		END { exit !found }' "$work/source/docs/getting-started.md"
 }
 
 # guide_part prints the section of the guide to kernels that has its steps.
@@ -65,6 +67,32 @@ typed_kernel() {
 	expect "$route: swapped arguments do not compile" '*cannot use float32*' refuses "$go" test .
 }
 
+# store_and_wheel loads a file with the installed command, and reads it with a wheel made from the same download.
+store_and_wheel() {
+	local route=$1
+	mkdir "$work/$route/store"
+	cd "$work/$route/store"
+	cp -r "$GOMODCACHE/$module@$version/python" source
+	"$PYTHON" -m pip wheel --quiet --no-index --no-deps --no-build-isolation ./source
+	"$PYTHON" -m venv --system-site-packages --without-pip env
+	env/bin/python -m pip install --quiet --no-index cugo-*.whl
+	env/bin/python -c 'import numpy, safetensors.numpy as s; s.save_file({"w": numpy.arange(4, dtype="f4")}, "in.safetensors")'
+	export CUGO_STORE=$PWD/socket
+	"$GOBIN/cugo" serve 2>serve.log &
+	# shellcheck disable=SC2064 # the server's pid is wanted now
+	trap "kill $! && wait" EXIT
+	for _ in {1..100}; do [ -S socket ] || sleep 0.1; done
+	expect "$route: its store loads a file" '*loaded model, version 1,*' "$GOBIN/cugo" load model in.safetensors
+	PYTHONPATH='' LD_LIBRARY_PATH=$simulator expect "$route: the wheel reads that entry, and puts another" '\[0. 1. 2. 3.\]' env/bin/python -c '
+import cugo.store
+store = cugo.store.connect()
+values = store.open("model")["w"].download()
+store.put("doubled", {"w": 2 * values}).close()
+print(values)'
+	expect "$route: the command saves that one" '*saved doubled*' "$GOBIN/cugo" save doubled out.safetensors
+	expect "$route: the file has its values" '\[0. 2. 4. 6.\]' env/bin/python -c 'import safetensors.numpy as s; print(s.load_file("out.safetensors")["w"])'
+}
+
 linked_modules() { "$go" version -m "$1" | awk '$1 == "dep" { print $2 }' | sort | xargs; }
 
 # refuses COMMAND... prints the output of a command that must fail.
@@ -76,13 +104,13 @@ use() {
 	export GOMODCACHE=$work/$route/cache GOBIN=$work/$route/bin
 	mkdir -p "$work/$route/app"
 	cd "$work/$route/app"
-	readme_program >main.go || fail "README.md has no whole Go program"
+	first_program >main.go || fail "the guide has no whole Go program"
 	"$go" mod init app 2>/dev/null
 	target=$(awk '$1 == "go" && $2 == "get" { print $3; exit }' "$work/source/README.md")
 	[[ $target == "$module"* ]] || fail "README.md has no \"go get $module...\" line"
 	"$go" get "$target"
 	"$go" build -o app .
-	expect "$route: the README's program links cugo and x/sys alone" "$module golang.org/x/sys" linked_modules app
+	expect "$route: the guide's program links cugo and x/sys alone" "$module golang.org/x/sys" linked_modules app
 	expect "$route: it does not fall back to the simulator" '*no CUDA driver*' refuses ./app
 
 	cat >sim.go <<-END
@@ -106,7 +134,12 @@ use() {
 	expect "$route: the installed command knows its version" "cugo $version *" "$GOBIN/cugo" version
 	expect "$route: its demo verifies" $'*\nverified *' "$GOBIN/cugo" demo
 
+	expect "$route: its demo of the store verifies" $'*\nverified *' "$GOBIN/cugo" demo store
+	cp -r "$GOMODCACHE/$module@$version/examples/norm" norm
+	(cd norm && expect "$route: its gen finds examples/norm current" '*' "$GOBIN/cugo" gen --check norm.cu)
+
 	(typed_kernel "$route")
+	(store_and_wheel "$route")
 }
 
 mkdir "$work/source"
@@ -140,6 +173,6 @@ echo "$version" >"$work/proxy/$module/@v/list"
 
 	# Vendoring keeps only the folders of Go packages, so it loses a C header that lies elsewhere.
 	"$go" mod vendor
-	expect "zip: the README's program runs when vendored" 'frame 1: \[1 2 3 4\]' "$go" run -mod=vendor .
+	expect "zip: the guide's program runs when vendored" 'frame 1: \[1 2 3 4\]' "$go" run -mod=vendor .
 )
 echo "PASS: $module installs"
