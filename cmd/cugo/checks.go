@@ -40,7 +40,7 @@ var checks = []check{
 	{string(viaFabric), sharing, viaFabric.try, "only sharing between machines needs it: there, run nvidia-imex and give this user a channel; memory.ShareAuto falls back to file descriptors"},
 	{string(viaLegacy), sharing, viaLegacy.try, "allocate what is to be shared from memory.NewArena or a shareable pool"},
 	{"event", optional, tryEvent, "give both processes the same writable /dev/shm, or order work with Conn.Send, which needs no IPC event"},
-	{"nvrtc", optional, tryNVRTC, "only Device.Compile needs it: install NVRTC of the driver's major version, and set CUDA_HOME or CUGO_LIBNVRTC"},
+	{"nvrtc", optional, tryNVRTC, "only cugo gen and Device.Compile need it: install NVRTC of the driver's major version, and set CUDA_HOME or CUGO_LIBNVRTC"},
 	{"nccl", optional, tryNCCL, "only package collective and \"cugo broadcast\" need it: install an NCCL for the driver's CUDA, or set CUGO_LIBNCCL; NCCL_DEBUG=WARN says more"},
 	{"fd-limit", host, tryFileLimit, raiseFileLimit},
 	{"namespace", host, tryNamespaces, "mount /proc; sharing from memory.NewArena works in any namespace"},

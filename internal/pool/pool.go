@@ -232,5 +232,5 @@ func (p *Pool) ExportPointer(a *gpu.Alloc) (bindings.MemPoolPtrExportData, error
 
 // NotShareable is the error for a pool that was made without a handle type.
 func NotShareable() error {
-	return errs.Invalid("the pool is not shareable; make it with memory.NewPool or memory.NewPinnedPool, and the option Shareable")
+	return errs.Invalid("the pool is not shareable; use memory.NewArena, or make the pool with memory.NewPool or memory.NewPinnedPool and the option Shareable")
 }

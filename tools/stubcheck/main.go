@@ -1,5 +1,5 @@
 // Stubcheck keeps docs/api and the guides in step with the code.
-// Run it from the repository root; docs/documentation.md lists its checks.
+// Run it from the repository root; docs/contributing.md lists its checks.
 //
 // Usage:
 //
