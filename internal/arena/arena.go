@@ -72,11 +72,11 @@ func (a *Arena) Alloc(s *gpu.Stream, size int) (*gpu.Buffer, error) {
 	if err := mem.CheckToAllocate(a.dev, s, size); err != nil {
 		return nil, err
 	}
-	if int64(size) > mostUnits*unit {
-		return nil, errs.Errorf(errs.ErrOutOfMemory, "%d bytes are above the %d that one buffer of an arena can have", size, int64(mostUnits*unit))
-	}
 	if size > a.limit {
 		return nil, a.errFull(size)
+	}
+	if int64(size) > mostUnits*unit {
+		return nil, errs.Errorf(errs.ErrOutOfMemory, "%d bytes are above the %d that one buffer of an arena can have", size, int64(mostUnits*unit))
 	}
 	need := unitsOf(max(size, 1))
 	b, err := a.take(s, need, quickLook)

@@ -34,7 +34,8 @@ class Server:
         """Run a command, on the same libcuda.so.1 as this process."""
         driver = ("--driver", "gpu") if name in ("load", "save") else ()
         command = self._command(name, *driver, *args)
-        return subprocess.run(command, capture_output=True, text=True, timeout=WAIT)
+        # A GPU that other tests share is slow to make a context, and to switch to it.
+        return subprocess.run(command, capture_output=True, text=True, timeout=6 * WAIT)
 
     def run(self, name, *args):
         done = self.attempt(name, *args)

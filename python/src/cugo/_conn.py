@@ -14,6 +14,8 @@ from ._totals import Peer, Stats, Totals
 
 Bytes = bytes | bytearray | memoryview
 
+_A_LEASE = "the peer to return a lease"
+
 
 class Conn:
     """One end of a connection, from `connect`, `adopt` or `Listener.accept`.
@@ -52,8 +54,8 @@ class Conn:
         PeerLostError may also say that the stream has used a ring's frame that is not whole.
         """
         try:
-            steps = self._send(tensors, meta, stream, copy)
-            return run(steps, timeout, "the peer to return a lease")
+            # The steps get no variable: in Python 3.12 a closed generator keeps its arguments.
+            return run(self._send(tensors, meta, stream, copy), timeout, _A_LEASE)
         except BaseException as error:
             del tensors
             _tracebacks.clear(error)
