@@ -53,7 +53,7 @@ func (r *Run) executePTX() {
 	end := r.function.program.Run(exec.Launch{
 		Grid: r.Grid, Block: r.Block, Cluster: r.Cluster, ExplicitCluster: r.explicitCluster, Cooperative: r.cooperative,
 		Shared: r.Shared, Resident: r.resident, Multiprocessors: multiprocessors,
-		Args: r.args, Pointers: r.pointers, Checks: r.use.Checks, Device: kernelDevice{r}, Stdout: os.Stdout,
+		Args: r.args, Pointers: r.pointers, Checks: r.use.Checks, Device: kernelDevice{r}, Stdout: stdout{},
 	})
 	if end == nil || end.Kind == exec.Aborted {
 		return
@@ -185,3 +185,8 @@ func (r *Run) nearest(addr uint64) string {
 	b := slices.MinFunc(buffers, func(a, b buffer) int { return cmp.Compare(distance(a), distance(b)) })
 	return ", " + exec.Beside(addr, b.addresses(), b.String())
 }
+
+// stdout reads os.Stdout only when a kernel prints, since "go test" replaces it after an example while kernels may still run.
+type stdout struct{}
+
+func (stdout) Write(text []byte) (int, error) { return os.Stdout.Write(text) }
