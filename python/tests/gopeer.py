@@ -124,3 +124,10 @@ class Peer:
         self.process.kill()
         self.process.wait()
         self._control.close()
+
+
+def start(child, go, script):
+    """Run a script whose `conn` leads to the Go peer."""
+    head = "import os, sys, cugo, numpy, simple\nconn = cugo.adopt(int(sys.argv[1]), rings=True)\n"
+    with go.socket() as sock:
+        return child(head + script, sock.fileno(), pass_fds=[sock.fileno()])

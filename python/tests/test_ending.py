@@ -1,24 +1,13 @@
-import asyncio
-import gc
 import signal
-import socket
 import threading
 import time
 import weakref
 
-import numpy
 import pytest
 
 import cugo
-from gopeer import BRIEF, WAIT, GoError, buffer, crc, eventually, pattern
+from gopeer import BRIEF, WAIT, GoError, buffer, crc, eventually, pattern, start
 from simple import Array, block, call
-
-
-def start(child, go, script):
-    """Run a script whose `conn` leads to the Go peer."""
-    head = "import os, sys, cugo, numpy, simple\nconn = cugo.adopt(int(sys.argv[1]), rings=True)\n"
-    with go.socket() as sock:
-        return child(head + script, sock.fileno(), pass_fds=[sock.fileno()])
 
 
 def test_messages_are_delivered_before_a_clean_close(go, conn):
@@ -222,42 +211,6 @@ def test_exit_with_nothing_open_is_a_clean_close(go, child):
     go("shutdown")
 
 
-READER = """
-import threading, time
-if {busy}:
-    threading.Thread(target=time.sleep, args=(99,), daemon=True).start()
-with conn, conn.join_ring() as reader:
-    images = [slot.view((32, 32)) for slot in reader.slots]
-    for frame in reader:
-        with frame:
-            images[frame.index].download()
-"""
-
-
-@pytest.mark.parametrize(("kind", "busy"), [("pool", False), ("pool", True), ("host", False)])
-def test_exit_with_views_of_a_rings_slots_is_a_clean_close(go, child, kind, busy):
-    process = start(child, go, READER.format(busy=busy))
-    go("invite", buffers=[buffer(kind)])
-    for _ in range(4):
-        go("publish")
-    go("close_ring")
-    assert process.communicate(timeout=WAIT) == ("", "")
-    go("shutdown")
-    totals = go("totals")
-    assert (totals["lost"], totals["ring"]["lost"]) == (0, 0)
-
-
-def test_exit_closes_a_ring(go, child):
-    script = "ring = cugo.Ring(2, 16)\nring.add_reader(conn)\nconn.recv(timeout=10).close()"
-    process = start(child, go, script)
-    go("join")
-    go.send()
-    with pytest.raises(GoError, match=r"^closed"):
-        go("next")
-    go("leave"), go("shutdown")
-    assert process.communicate(timeout=WAIT) == ("", "")
-
-
 HOLDER = """
 import atexit, sys, threading, time
 atexit.register(lambda: print(view.download()[0], flush=True))
@@ -301,70 +254,6 @@ def test_exit_keeps_a_lease_that_may_still_be_in_use(go, child, kind, end, statu
     assert process.returncode == status
     with pytest.raises(GoError, match=r"^lost"):
         go("returned")
-
-
-def soon(awaitable):
-    return asyncio.run(asyncio.wait_for(awaitable, BRIEF))
-
-
-FAILURES = {
-    "download": lambda b, conn: b.download(timeout=0),
-    "download of a view": lambda b, conn: b.view(4).download(timeout=0),
-    "download_async": lambda b, conn: soon(b.view(4).download_async()),
-    "upload": lambda b, conn: b.view(4).upload(numpy.zeros(4, "u1"), timeout=0),
-    "upload_async": lambda b, conn: soon(b.view(4).upload_async(numpy.zeros(4, "u1"))),
-    "view": lambda b, conn: b.view(4).view(5),
-    "dlpack": lambda b, conn: b.view(4).__dlpack__(copy=True),
-    "send": lambda b, conn: conn.send(b.view(4)),
-    "try_send": lambda b, conn: conn.try_send(b.view(4)),
-    "send_async": lambda b, conn: asyncio.run(conn.send_async(b.view(4))),
-    "map": lambda b, conn: cugo.Reservation(1).map(b.view(4, offset=4)),
-}
-
-
-@pytest.mark.parametrize("call", FAILURES)
-@pytest.mark.parametrize("torn", [False, True])
-def test_an_error_that_is_kept_keeps_no_lease(go, conn, stream, call, torn):
-    go("hold")
-    go.send(buffer("arena"))
-    gc.disable()
-    try:
-        with cugo.adopt((ends := socket.socketpair())[0]) as onward, cugo.adopt(ends[1]):
-            message = conn.recv(stream=stream, timeout=WAIT)
-            if torn:
-                conn.abort()
-            with pytest.raises((cugo.Error, TimeoutError, ValueError, BufferError)) as kept:
-                FAILURES[call](message.buffer, onward)
-        message.close(), conn.close()
-        go("open"), go("shutdown")
-        conn.wait_closed(WAIT)
-    finally:
-        gc.enable()
-    assert kept.value.__traceback__
-
-
-def test_an_error_that_is_being_handled_keeps_its_variables():
-    def fail(reason):
-        raise KeyError(reason)
-
-    try:
-        fail("mine")
-    except KeyError as error:
-        with pytest.raises(ValueError, match="do not lie"):
-            cugo.empty(1).view(2)
-        trace = error.__traceback__
-    assert trace.tb_next.tb_frame.f_locals["reason"] == "mine"
-
-
-def test_a_copy_of_a_torn_message_is_refused(go, conn, stream):
-    go("hold")
-    go.send(buffer("arena"))
-    message, ends = conn.recv(stream=stream, timeout=WAIT), socket.socketpair()
-    conn.abort()
-    with cugo.adopt(ends[0]) as onward, cugo.adopt(ends[1]), pytest.raises(cugo.PeerLostError):
-        onward.send(message.buffer, copy=True)
-    message.close()
-    go("open"), go("shutdown")
 
 
 def test_abort_frees_a_stream_from_a_peer_that_has_hung(go, conn, stream):

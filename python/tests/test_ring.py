@@ -14,7 +14,7 @@ import pytest
 import cugo
 import simple
 from cugo import _counters, _system
-from gopeer import BRIEF, WAIT, GoError, buffer, crc, eventually, pattern
+from gopeer import BRIEF, WAIT, GoError, buffer, crc, eventually, pattern, start
 from rawpeer import DEFINE, DONE, GREETING, MESSAGE, RawPeer, part
 
 
@@ -309,3 +309,39 @@ def test_a_call_that_only_tries_is_never_blocked(stream, other):
         conn.send()
         assert conn.try_send() is None
         assert (conn.totals().skipped, conn.totals().blocked) == (1, 0)
+
+
+READER = """
+import threading, time
+if {busy}:
+    threading.Thread(target=time.sleep, args=(99,), daemon=True).start()
+with conn, conn.join_ring() as reader:
+    images = [slot.view((32, 32)) for slot in reader.slots]
+    for frame in reader:
+        with frame:
+            images[frame.index].download()
+"""
+
+
+@pytest.mark.parametrize(("kind", "busy"), [("pool", False), ("pool", True), ("host", False)])
+def test_exit_with_views_of_a_rings_slots_is_a_clean_close(go, child, kind, busy):
+    process = start(child, go, READER.format(busy=busy))
+    go("invite", buffers=[buffer(kind)])
+    for _ in range(4):
+        go("publish")
+    go("close_ring")
+    assert process.communicate(timeout=WAIT) == ("", "")
+    go("shutdown")
+    totals = go("totals")
+    assert (totals["lost"], totals["ring"]["lost"]) == (0, 0)
+
+
+def test_exit_closes_a_ring(go, child):
+    script = "ring = cugo.Ring(2, 16)\nring.add_reader(conn)\nconn.recv(timeout=10).close()"
+    process = start(child, go, script)
+    go("join")
+    go.send()
+    with pytest.raises(GoError, match=r"^closed"):
+        go("next")
+    go("leave"), go("shutdown")
+    assert process.communicate(timeout=WAIT) == ("", "")
