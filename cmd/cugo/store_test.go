@@ -114,6 +114,31 @@ func TestTheStoresCommands(t *testing.T) {
 	require.NoFileExists(t, s.socket())
 }
 
+func TestCommandsOutwaitAPauseAndGiveUpOnAStoppedServer(t *testing.T) {
+	s := newShop(t)
+	server := s.serve().cmd.Process
+	s.model("in", "w")
+	require.NoError(t, server.Signal(syscall.SIGSTOP))
+	load := s.cugo("load", "m", "in").start()
+	time.Sleep(serverPatience / 10)
+	require.NoError(t, server.Signal(syscall.SIGCONT))
+	load.exits(0)
+
+	require.NoError(t, server.Signal(syscall.SIGSTOP))
+	var commands []*invocation
+	for _, line := range []string{"ls", "rm m", "load n in", "save m out"} {
+		commands = append(commands, s.cugo(strings.Fields(line)...).start())
+	}
+	for _, command := range commands {
+		_, stderr := command.exits(1)
+		require.Contains(t, stderr, "the store has not answered for 15s")
+	}
+	require.NoFileExists(t, filepath.Join(s.folder, "out"))
+	require.NoError(t, server.Signal(syscall.SIGCONT))
+	stdout, _ := s.cugo("ls").exits(0)
+	require.Regexp(t, `^NAME.*\nm +1 .*\n$`, stdout, "a command that gave up changes nothing later")
+}
+
 func TestFailuresOfLoadAndSave(t *testing.T) {
 	s := newShop(t)
 	s.serve()

@@ -180,6 +180,44 @@ func TestAReplacementThatFailsLeavesTheServerRunning(t *testing.T) {
 	require.Equal(t, 1, r.ask(storewire.Open, "a", 0, 0, storewire.Entry).Version)
 }
 
+func TestASilentReplacementIsGivenUp(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.ask(storewire.Commit, "a", 1, 0, storewire.Entry)
+	silent := r.send(storewire.Replace, "", 0, 0)
+	r.hear(silent, storewire.Record)
+	r.hear(silent, storewire.OK)
+	require.Contains(t, r.hear(silent, storewire.Failure).Text, "did not take over")
+	require.Equal(t, 1, r.ask(storewire.Open, "a", 0, 0, storewire.Entry).Version)
+}
+
+func TestAClientThatStopsReadingAListIsDropped(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.server.update(func() {
+		for i := range MaxEntries { // more than a socket holds
+			r.server.table.adopt(message{Name: fmt.Sprintf("%0200d", i), Device: device, FDs: []int{}})
+		}
+	})
+	readAll := func(conn *storewire.Conn) (entries int, err error) {
+		for ; ; entries++ {
+			if m, err := conn.Recv(t.Context()); err != nil || m.Op == storewire.OK {
+				return entries, err
+			}
+		}
+	}
+	slow, stopped := r.send(storewire.List, "", 0, 0), r.send(storewire.List, "", 0, 0)
+	time.Sleep(patience / 5)
+	entries, err := readAll(slow)
+	require.NoError(t, err)
+	require.Equal(t, MaxEntries, entries)
+
+	require.Eventually(t, func() bool { return storewire.Gone(stopped.TrySend(message{Op: storewire.Ping})) }, 4*patience, patience/10)
+	entries, err = readAll(stopped)
+	require.True(t, storewire.Gone(err), "a part of a list ends with %v", err)
+	require.Less(t, entries, MaxEntries)
+}
+
 func TestLimits(t *testing.T) {
 	r := newRig(t)
 	r.ask(storewire.Commit, strings.Repeat("\x01", storewire.MaxName), 1, 0, storewire.Entry)
