@@ -18,6 +18,8 @@ type Event struct {
 	timing bool
 	last   atomic.Pointer[recording] // nil before the first Record
 	stream atomic.Pointer[Stream]    // the first plain stream that it was recorded on
+
+	destroyed func() // set for an event of another process
 }
 
 // recording is what an event knows of the stream that it was recorded on.
@@ -40,9 +42,10 @@ func (d *Device) NewEvent(flags bindings.EventFlags) (*Event, error) {
 	return &Event{dev: d, handle: handle, timing: flags&bindings.EventDisableTiming == 0}, nil
 }
 
-// AdoptEvent takes over an event that another process has recorded.
-func (d *Device) AdoptEvent(handle bindings.Event) *Event {
-	e := &Event{dev: d, handle: handle}
+// AdoptEvent takes over an event that another process has recorded. It calls destroyed once the exporter
+// may destroy the event too. That can be after Close, since the last query of a cancelled Sync may still run.
+func (d *Device) AdoptEvent(handle bindings.Event, destroyed func()) *Event {
+	e := &Event{dev: d, handle: handle, destroyed: destroyed}
 	e.last.Store(&plainRecording)
 	return e
 }
@@ -80,16 +83,22 @@ func (e *Event) leave() {
 	}
 }
 
+func (e *Event) destroy() error {
+	if e.destroyed != nil {
+		defer e.destroyed()
+	}
+	return e.dev.DestroyEvent(e.handle)
+}
+
 func (e *Event) dispose() error {
-	destroy := func() error { return e.dev.DestroyEvent(e.handle) }
 	s := e.stream.Load()
 	if s == nil || !s.gate.isRecording() {
-		return destroy()
+		return e.destroy()
 	}
 	// That may be a Record which found the event open.
 	e.dev.poller.add(e, &watch{
 		poll: func() (bool, error) { return !s.gate.isRecording(), nil },
-		done: func(error) { e.dev.Later(destroy) },
+		done: func(error) { e.dev.Later(e.destroy) },
 	})
 	return nil
 }

@@ -102,8 +102,8 @@ func Open(d wire.Descriptor, closed func()) (*Event, error) {
 		return nil, mem.ImportFailed(dev, "open an IPC event", err, "either the handle is damaged or stale, or the two processes do not "+
 			"share /dev/shm; share it, or order work with Conn.Send, which does not need it")
 	}
-	event := dev.AdoptEvent(handle)
-	return adopt(event, d, func() error { defer closed(); return event.Close() }), nil
+	event := dev.AdoptEvent(handle, closed)
+	return adopt(event, d, event.Close), nil
 }
 
 func (e *Event) enter() error {

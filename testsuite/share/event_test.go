@@ -151,6 +151,7 @@ func TestWaitForAnAbandonedEventEndsWithItsContext(t *testing.T) {
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 	}
 	if !h.OnGPU() {
+		e.Sync() // for the last query of the cancelled wait
 		require.NotEmpty(t, sim.TakeViolations(), "the simulator reports that use")
 	}
 	child.Kill()
