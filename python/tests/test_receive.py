@@ -10,7 +10,7 @@ import pytest
 
 import cugo
 import gopeer
-from cugo import Kind, _dlpack
+from cugo import Kind, _background, _dlpack
 from gopeer import BRIEF, WAIT, buffer, crc, element, eventually, pattern
 from simple import call
 
@@ -185,6 +185,19 @@ def test_a_region_is_mapped_once_and_dropped_when_recalled(go, conn, stream):
     go("close")
     conn.wait_closed(WAIT)
     assert conn.stats() == cugo.Stats(0, 0, 0, 0, 0, 0)
+
+
+def test_the_counters_are_no_region(go, conn, stream):
+    resume = threading.Event()
+    _background.soon(resume.wait)  # nothing is dropped in the background meanwhile
+    try:
+        go("hold")  # so that the message needs counters
+        go.send(buffer("fd"))
+        with conn.recv(stream=stream, timeout=WAIT):
+            assert conn.stats().received_regions == 1
+            go("open")
+    finally:
+        resume.set()
 
 
 def test_two_connections_share_one_import(go, conn, stream):

@@ -276,6 +276,9 @@ class Inbound:
     def _drop_if_unused(self, definition: Definition) -> None:
         if not definition.recalled or definition.users:
             return
+        if definition.mapping is None and definition.descriptor.device == _counters.SHADOW_DEVICE:
+            self._drop(definition)  # at once, so that an offer is gone before the message behind it
+            return
         waits = definition.mapping is not None and definition.mapping.legacy
         (_background.blocking if waits else _background.soon)(lambda: self._drop(definition))
 
